@@ -1,0 +1,119 @@
+"""Columns that could be read in two ways are refused with the likely cause."""
+
+import re
+
+import numpy as np
+
+from psformula.errors import Note, PsformulaError, counted, listing
+from psformula.formula.cleaning import Values
+
+MOST_CODES = 10
+_CURRENCY = r"(?:[$€£¥]|USD|EUR|GBP)?"
+_NUMBER = re.compile(
+    rf"['(]?[-+−]? ?{_CURRENCY} ?[-+−]?(?:\d[\d,.'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)? ?(?:%|{_CURRENCY})[-)]?"
+)
+_NUMBER_WITH_UNIT = re.compile(r"-?\d[\d,.]* ?([^\W\d]+)\.?")
+_DATE = re.compile(r"\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?")
+_GAP = re.compile(r"\.[a-z]?|[-–—?]+|n[/.]?a\.?|nan|null|<na>|#[a-z/0]+[!?]?", re.IGNORECASE)
+_GAP_AMONG_NUMBERS = re.compile(r"missing|unknown|none|refused|n[/.]?d\.?|x|\*+", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(?i:(?:.*[_. ])?(?:id|index|seqn|key)|unnamed: \d+)|.*[a-z](?:ID|Id)")
+
+
+def check_text(values: Values, name: str) -> list[Note]:
+    """Refuse text that is probably damaged numbers, dates, gaps or labels."""
+    if values.kind != "text" or not values.levels:
+        return []
+    levels = values.levels
+    meant = f"If the labels are meant, write factor({_quoted(name)}) or make the column a Categorical."
+    sampled = levels[:: max(1, len(levels) // 2000)]
+    if name in levels:
+        raise PsformulaError(
+            f"The column {name!r} holds its own name as a value.",
+            "The header seems to be repeated among the rows, as when files are joined.",
+            f"Remove those lines and read the file again. {meant}",
+        )
+    if len(levels) > MOST_CODES and all(_DATE.fullmatch(level) for level in sampled):
+        raise PsformulaError(
+            f"The column {name!r} holds dates as text.",
+            f"Found {listing(levels)}.",
+            f"Convert it with pd.to_datetime and its format. {meant}",
+        )
+    if any(_NUMBER.fullmatch(level) or _NUMBER_WITH_UNIT.fullmatch(level) for level in sampled):
+        if len(levels) <= MOST_CODES and all(re.fullmatch(r"-?\d+", level) for level in levels):
+            text = f"{name!r} holds whole numbers as text ({listing(levels)}) and is read as categories."
+            return [Note(text, warn=True)] if len(levels) > 2 else []
+        _check_numbers(values, levels, name, meant)
+    check_labels(values, name, meant)
+    return []
+
+
+def check_labels(
+    values: Values, name: str, meant: str = "If the labels are meant, make the column a Categorical."
+) -> None:
+    """Refuse labels that are probably gaps, or one label in two spellings."""
+    if values.kind != "text":
+        return
+    levels = [level for level in values.levels or () if isinstance(level, str)]
+    if gaps := [level for level in levels if _GAP.fullmatch(level)]:
+        raise PsformulaError(
+            f"The column {name!r} seems to mark missing values with text.",
+            f"Found {listing(gaps)}.",
+            f"Read the file with na_values={gaps!r}. {meant}",
+        )
+    spellings: dict[str, list[str]] = {}
+    for level in levels:
+        spellings.setdefault(level.casefold(), []).append(level)
+    if clashes := [level for group in spellings.values() if len(group) > 1 for level in group]:
+        raise PsformulaError(
+            f"The column {name!r} has labels that differ only in letter case.",
+            f"Found {listing(clashes)}.",
+            f"Make them one with data[{name!r}].str.lower(). {meant}",
+        )
+
+
+def _check_numbers(values: Values, levels: tuple[str, ...], name: str, meant: str) -> None:
+    numeric = np.array([bool(_NUMBER.fullmatch(level)) for level in levels])
+    others = [level for level, is_number in zip(levels, numeric, strict=True) if not is_number]
+    share = numeric[values.data[values.data >= 0]].mean()
+    units = {match and match[1] for match in map(_NUMBER_WITH_UNIT.fullmatch, others)}
+    one_unit = len(others) > MOST_CODES and len(units) == 1 and None not in units
+    only_gaps = all(_GAP.fullmatch(level) or _GAP_AMONG_NUMBERS.fullmatch(level) for level in others)
+    top_coded = len(levels) <= MOST_CODES and all(re.search(r"\d.*[+ ]|[<>≤≥]", level) for level in others)
+    mostly = share > (0.5 if numeric.sum() > MOST_CODES else 0.9) and not top_coded
+    if only_gaps or one_unit or mostly:
+        decorated = [level for level in levels[:5000] if not re.fullmatch(r"-?\d*\.?\d+", level)]
+        raise PsformulaError(
+            f"The column {name!r} holds numbers as text.",
+            f"Found {listing(others or decorated or levels)}.",
+            "Read the file with na_values=, decimal= or thousands=, or remove symbols and stray rows "
+            f"and use pd.to_numeric. {meant}",
+        )
+
+
+def check_not_identifier(values: Values, name: str) -> None:
+    """Refuse a covariate that names the rows instead of describing them."""
+    rows = len(values.data)
+    if rows < 20 or values.kind in ("category", "logical"):
+        return
+    if values.levels is not None:
+        distinct = np.count_nonzero(np.bincount(values.data))
+        suspect, meant = distinct > rows / 2, f"factor({_quoted(name)})"
+        examples = [values.levels[code] for code in values.data[:3]]
+    else:
+        head = values.data[:50]
+        if (head != np.round(head)).any() or len(set(head)) < len(head):
+            return
+        distinct = len(np.unique(values.data))
+        named = _IDENTIFIER.fullmatch(name) is not None
+        suspect = distinct == rows and (named or np.ptp(values.data) == rows - 1)
+        meant, examples = f"I({_quoted(name)})", list(head[:3])
+    if suspect:
+        raise PsformulaError(
+            f"The column {name!r} looks like an identifier, not a covariate.",
+            f"It has {distinct:,} distinct values in {counted(rows)}, such as {listing(examples)}.",
+            f"Leave it out (after a dot: . - {_quoted(name)}). If it is meant, write {meant}.",
+        )
+
+
+def _quoted(name: str) -> str:
+    return name if name.replace(".", "_").isidentifier() else f"`{name}`"

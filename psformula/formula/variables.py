@@ -1,0 +1,127 @@
+"""A formula's variable evaluated on the rows, and again at another exposure or score."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import TreatmentContrasts
+
+from psformula.errors import PsformulaError, label_of, listing
+from psformula.formula.cleaning import Values, clean, require_finite
+from psformula.formula.expression import Expression
+from psformula.formula.functions import Coded
+from psformula.formula.scope import EXPOSURE, SCORE, Scope
+
+
+def evaluate(
+    expression: Expression, inputs: Mapping[str, Values], scope: Scope, states: dict[int, dict]
+) -> tuple[Values, Any]:
+    """An expression's values, a matrix having one row for each of its columns, and its contrasts."""
+    if expression.is_bare:
+        return inputs[expression.key], None
+    result = expression.evaluate({k: inputs[k].series() for k in expression.inputs}, scope, states)
+    result, contrasts = result if isinstance(result, Coded) else (result, None)
+    result = getattr(result, "__wrapped__", result)
+    if isinstance(result, dict):
+        result = np.column_stack(list(result.values()))
+    rows = len(inputs[expression.inputs[0]].data) if expression.inputs else None
+    shape = np.shape(result) if hasattr(result, "shape") or isinstance(result, list) else ()
+    if (
+        len(shape) not in (1, 2)
+        or shape[0] != rows
+        or (len(shape) == 2 and np.asarray(result).dtype.kind not in "fiub")
+    ):
+        raise PsformulaError(
+            f"The term {expression.label} does not give a value for each row of the data.",
+            f"It gives a {type(result).__name__} of shape {shape}.",
+            "Build each term from the data's columns.",
+        )
+    if len(shape) == 2:
+        matrix = np.ascontiguousarray(np.asarray(result, dtype=float).T)
+        values = Values(matrix[0] if len(matrix) == 1 else matrix, "number")
+    else:
+        values = clean(pd.Series(result), expression.label)
+    return values, contrasts
+
+
+def require_complete(values: Values, label: str) -> None:
+    require_finite(values.data if values.levels is None else np.where(values.gaps(), np.nan, 0), label)
+
+
+class Variable:
+    """One factor of a term: a number, a matrix such as a spline basis, or categories."""
+
+    def __init__(
+        self, expression: Expression, inputs: Mapping[str, Values], scope: Scope, categorical: bool = False
+    ) -> None:
+        self.expression, self.scope, self.label = expression, scope, expression.label
+        self.states: dict[int, dict] = {}
+        values, contrasts = evaluate(expression, inputs, scope, self.states)
+        if not expression.is_bare:
+            require_complete(values, self.label)
+        if categorical or values.levels is not None or values.kind == "logical":
+            values = values.categories()
+        self.data, self.levels = values.data, values.levels
+        self.base, self.coding = 0, None
+        if contrasts is not None:
+            self._use(contrasts)
+        self.uses_exposure = EXPOSURE in expression.inputs
+        self.uses_score = SCORE in expression.inputs
+        self.uses_covariates = bool(set(expression.inputs) - {EXPOSURE, SCORE})
+
+    def _use(self, contrasts: Any) -> None:
+        levels = list(self.levels or ())
+        try:
+            if type(contrasts) is TreatmentContrasts:
+                self.base = levels.index(contrasts.get_drop_field(levels, reduced_rank=False))
+            else:
+                self.coding = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), dtype=float)
+        except (ValueError, AttributeError) as error:
+            raise PsformulaError(
+                f"The reference level or contrasts of {self.label} cannot be used.",
+                f"Its levels are {listing(levels)}.",
+                "Name one of them, or give contrasts such as contr.sum.",
+            ) from error
+
+    def width(self, reduced: bool) -> int:
+        if self.levels is None:
+            return len(np.atleast_2d(self.data))
+        return max(len(self.levels) - reduced, 1)
+
+    def columns(self, reduced: bool) -> list[tuple[int, str]]:
+        """The number and name of each column. Numbers past the levels are those of the contrasts."""
+        if self.levels is None:
+            many = self.data.ndim == 2
+            return [(k, f"{self.label}[{k + 1}]" if many else self.label) for k in range(self.width(False))]
+        if reduced and self.coding is not None:
+            return [(len(self.levels) + k, f"{self.label}[C.{k + 1}]") for k in range(self.coding.shape[1])]
+        reduced = reduced and len(self.levels) > 1  # A lone level stays, to be named as redundant.
+        return [
+            (k, f"{self.label}[{'T.' * reduced}{label_of(level)}]")
+            for k, level in enumerate(self.levels)
+            if not (reduced and k == self.base)
+        ]
+
+    def column(self, data: np.ndarray, number: int) -> np.ndarray:
+        """One column from `data`, which is this variable's own or comes from `at`."""
+        if self.levels is None:
+            return data[number] if data.ndim == 2 else data
+        if self.coding is not None and number >= len(self.levels):
+            return self.coding[data, number - len(self.levels)]
+        return (data == number).astype(float)
+
+    def at(self, inputs: Mapping[str, Values]) -> np.ndarray:
+        """The data for other inputs, with the knots, means and levels of the observed ones."""
+        values, _ = evaluate(self.expression, inputs, self.scope, self.states)
+        if self.levels is None:
+            return values.data
+        require_complete(values, self.label)
+        values = values.categories()
+        if unseen := [level for level in values.levels or () if level not in self.levels]:
+            raise PsformulaError(
+                f"The term {self.label} takes a value that no row of the data has.",
+                f"With the exposure set, it gives {listing(unseen)}.",
+                "Choose exposure values that the term can describe, or use a smooth term.",
+            )
+        return np.array([self.levels.index(level) for level in values.levels or ()])[values.data]

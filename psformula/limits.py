@@ -1,0 +1,31 @@
+"""The stated size limits. Each is checked before the memory that it guards is taken."""
+
+from typing import NamedTuple
+
+from psformula.errors import PsformulaError
+
+
+class Limit(NamedTuple):
+    most: int
+    what: str
+    remedy: str
+
+    def check(self, size: float, context: str = "The call") -> None:
+        if size > self.most:
+            raise PsformulaError(
+                f"Too many {self.what}: the limit is {self.most:,}.",
+                f"{context} needs {int(min(size, 1e18)):,}.",
+                self.remedy,
+            )
+
+
+_SMALLER_MODEL = "Use fewer terms or interactions, or merge rare categories."
+
+EXPANSION = Limit(20_000, "products of terms to expand", _SMALLER_MODEL)
+COLUMNS = Limit(2_000, "design columns", _SMALLER_MODEL)
+CELLS = Limit(500_000_000, "design cells (rows times columns)", _SMALLER_MODEL)
+LEVELS = Limit(50, "exposure levels", 'Merge levels, or give a dose as numbers with exposure="continuous".')
+SUBGROUPS = Limit(100, "subgroups", "Merge the values of `by` into fewer groups.")
+DOSES = Limit(500, "values in `at`", "Use a coarser grid.")
+DRAWS = Limit(20_000_000, "stored draws (draws times rows of the table)", "Ask for fewer draws.")
+PAIRS = Limit(20_000_000, "matched pairs to list", "Tied rows are all paired: use the weights instead.")
