@@ -1,0 +1,104 @@
+"""A fit: the solution of estimating equations, differentiable by the implicit function theorem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from psformula.models import newton
+from psformula.models.autodiff import Traced, attach_jointly
+from psformula.models.design import arbitrary_direction
+
+
+class Start(NamedTuple):
+    """A cold start, with a guess at the Hessian there and the size of the deviance."""
+
+    coef: np.ndarray
+    hessian: np.ndarray
+    scale: float
+
+
+class Equations(newton.Problem, Protocol):
+    linear: bool
+    weights: np.ndarray
+
+    def cold_start(self) -> Start: ...
+    def exact_hessian(self, index: np.ndarray) -> np.ndarray: ...
+    def gram(self) -> np.ndarray: ...
+    def pullback(self, coef: np.ndarray) -> Any:
+        """A function from a direction in the coefficients to the score's derivative in each wanted input."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`coef` is NaN for a failed replicate.
+
+    `drift` is the direction in which coefficients run to infinity (separation), and `free` a direction
+    that the weighted rows say nothing of. Each is None if no replicate has one.
+    """
+
+    coef: Traced
+    inverse: np.ndarray
+    start: Start
+    drift: np.ndarray | None = None
+    free: np.ndarray | None = None
+
+    def linked(self, equations: Equations, inputs: Sequence[Traced]) -> "Fit":
+        """The same fit, as a function of the traced `inputs` of its equations."""
+        coef, inverse = self.coef, self.inverse
+        through = cache(lambda: equations.pullback(coef))
+        linked = attach_jointly(
+            coef, inputs, lambda g, wanted: through()((g[:, None] @ inverse)[:, 0], wanted)
+        )
+        return replace(self, coef=linked)
+
+
+def fit(equations: Equations, full: Fit | None = None, differentiable: bool = False) -> Fit:
+    """Fit the full data or, given that `full` fit to start from, a block of replicates.
+
+    Replicates keep an approximate inverse Hessian unless they are to be `differentiable`.
+    """
+    start = equations.cold_start() if full is None else full.start
+    ridge = newton.RIDGE * start.hessian
+    if full is not None and equations.linear:
+        index = equations.index(full.coef)
+        inverse = newton.invert(equations.hessian(index) + ridge)
+        coef = full.coef + (inverse @ equations.score(index)[:, :, None])[:, :, 0]
+        return Fit(coef, inverse, start, free=_free_direction(inverse, ridge))
+    tolerance = newton.FULL_DATA_TOLERANCE if full is None else newton.REPLICATE_TOLERANCE
+    # A solution at infinity is no place to start: every replicate would seem to have converged there.
+    if full is not None and full.drift is None and not differentiable:
+        found = newton.solve(equations, full.coef, full.inverse, ridge, tolerance, start.scale, warm=True)
+    else:
+        guess = newton.invert(start.hessian + ridge)
+        found = newton.solve(equations, start.coef, guess, ridge, tolerance, start.scale)
+    if equations.linear:
+        return Fit(found.coef, found.inverse, start)
+    inverse, free = found.inverse, None
+    if full is None or differentiable:
+        inverse = newton.invert(equations.exact_hessian(equations.index(found.coef)) + ridge)
+    # The Hessian is singular under separation too: only the plain Gram matrix shows a free direction.
+    if full is not None and (differentiable or (equations.weights == 0).any()):
+        gram = equations.gram()
+        ridge = ridge * (np.abs(gram).max() / np.abs(start.hessian).max())
+        free = _free_direction(newton.invert(gram + ridge), ridge)
+    return Fit(found.coef, inverse, start, _drift(equations, found.last_step), free)
+
+
+def _drift(equations: Equations, last_step: np.ndarray) -> np.ndarray | None:
+    """At a finite solution the last step is negligible; under separation it moves some rows by about 1."""
+    if np.abs(last_step).max(initial=0) < 1e-5:
+        return None
+    moves = np.abs(equations.index(last_step)).reshape(len(last_step), -1, equations.weights.shape[1])
+    moving = (moves.max(axis=1) * (equations.weights > 0)).max(axis=1) > 0.05
+    return last_step * moving[:, None] if moving.any() else None
+
+
+def _free_direction(inverse: np.ndarray, ridge: np.ndarray) -> np.ndarray | None:
+    """The ridge alone holds a free direction, so this projects an arbitrary vector on those."""
+    push = ridge @ arbitrary_direction(inverse.shape[1])
+    direction = (inverse @ push[..., None])[:, :, 0]
+    loose = np.abs(direction).max(axis=1, initial=0) > 1e-3
+    return direction * loose[:, None] if loose.any() else None

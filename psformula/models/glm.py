@@ -1,0 +1,162 @@
+"""The equations of a generalised linear model, with extra columns that may differ between replicates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psformula.models import newton
+from psformula.models.autodiff import Traced, raw
+from psformula.models.design import Design, Operator
+from psformula.models.families import Family
+from psformula.models.fitting import Start
+
+
+def linear_predictor(design: Operator | None, coef: Traced, extras: Sequence[Traced] = ()) -> Traced:
+    """The design's coefficients come first, then one for each extra column."""
+    width = coef.shape[1] - len(extras)
+    index = None if design is None else design.dot(coef[:, :width] if extras else coef)
+    for k, extra in enumerate(extras, start=width):
+        index = coef[:, k : k + 1] * extra if index is None else index + coef[:, k : k + 1] * extra
+    return index
+
+
+@dataclass(frozen=True)
+class GLM:
+    """Sum of weights * column * residual = 0. Arrays have shape (R, n), or (1, n) if replicates share them."""
+
+    design: Design | None
+    family: Family
+    weights: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray | None = None
+    extras: tuple[np.ndarray, ...] = ()
+    from_zero: bool = False
+
+    @property
+    def linear(self) -> bool:
+        return self.family.linear
+
+    def index(self, coef: np.ndarray) -> np.ndarray:
+        return linear_predictor(self.design, coef, self.extras)
+
+    def _shifted(self, index: np.ndarray) -> np.ndarray:
+        return index if self.offset is None else index + self.offset
+
+    def _column_totals(self, values: np.ndarray, extras: int | None = None) -> np.ndarray:
+        totals = [] if self.design is None else [self.design.transposed_times(values)]
+        totals += [np.vecdot(values, extra)[:, None] for extra in self.extras[:extras]]
+        return totals[0] if len(totals) == 1 else np.concatenate(totals, axis=1)
+
+    def score(self, index: np.ndarray) -> np.ndarray:
+        residual = self.family.residual(self._shifted(index), self.y)
+        in_place = residual if len(residual) >= len(self.weights) else None
+        return self._column_totals(np.multiply(residual, self.weights, out=in_place))
+
+    def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
+        weights = self.weights if weights is None else weights
+        width = 0 if self.design is None else self.design.width
+        gram = np.empty((len(weights), width + len(self.extras), width + len(self.extras)))
+        if self.design is not None:
+            gram[:, :width, :width] = self.design.gram(weights)
+        for k, extra in enumerate(self.extras):
+            end = width + k + 1
+            gram[:, end - 1, :end] = gram[:, :end, end - 1] = self._column_totals(weights * extra, k + 1)
+        return gram
+
+    def hessian(self, index: np.ndarray) -> np.ndarray:
+        if self.linear:
+            return self.gram()
+        return self.gram(self.weights * self.family.steering(self._shifted(index), self.y))
+
+    def exact_hessian(self, index: np.ndarray) -> np.ndarray:
+        return self.gram(self.weights * self.family.slope(self._shifted(index), self.y))
+
+    def take(self, replicates: np.ndarray) -> "GLM":
+        def rows(array: Any) -> Any:
+            return array if array is None or len(array) == 1 else array[replicates]
+
+        changed = {name: rows(getattr(self, name)) for name in ("weights", "y", "offset")}
+        design = self.design and self.design.take(replicates)
+        return replace(self, design=design, extras=tuple(map(rows, self.extras)), **changed)
+
+    def cold_start(self) -> Start:
+        """From a constant prediction, the outcome's mean, unless an offset already predicts it."""
+        gram, size = self.gram(), self.weights.sum()
+        coef, level = np.zeros((1, gram.shape[1])), np.zeros((1, 1))
+        if not self.from_zero:
+            level = self.family.index_of(np.atleast_2d((self.weights * self.y).sum() / size))
+            level = level - (0 if self.offset is None else (self.weights * self.offset).sum() / size)
+            totals = self._column_totals(self.weights * level)
+            coef = (newton.invert(gram * (1 + newton.RIDGE * np.eye(gram.shape[1]))) @ totals[:, :, None])[
+                :, :, 0
+            ]
+        index = self._shifted(level)
+        steepness = (self.weights * self.family.steering(index, self.y)).sum() / size
+        spread = (self.weights * self.family.residual(index + 0 * self.y, self.y) ** 2).sum() / steepness
+        floor = 1e-12 * size * (float(level[0, 0]) ** 2 if self.linear else 1)
+        return Start(coef, steepness * gram, max(spread, floor) / len(self.weights))
+
+    def pearson(self, coef: np.ndarray) -> float:
+        mean = self.family.inverse(self._shifted(self.index(coef)))
+        return float((self.weights * (self.y - mean) ** 2 / self.family.variance(mean)).sum())
+
+    def pullback(self, coef: np.ndarray) -> Callable[[np.ndarray, list[int]], list[np.ndarray]]:
+        """For the inputs in the order weights, y, offset, extras. A traced y needs a canonical link."""
+        index = self._shifted(self.index(coef))
+        residual = self.family.residual(index, self.y)
+        first_extra = coef.shape[1] - len(self.extras)
+
+        def through(direction: np.ndarray, wanted: list[int]) -> list[np.ndarray]:
+            change = self.index(direction)
+            if wanted[-1] >= 2:
+                by_index = -self.weights * self.family.slope(index, self.y) * change
+
+            def derivative(position: int) -> np.ndarray:
+                if position < 2:
+                    return change * (self.weights if position else residual)
+                if position == 2:
+                    return by_index
+                k = first_extra + position - 3
+                return by_index * coef[:, [k]] + self.weights * residual * direction[:, [k]]
+
+            return [derivative(position) for position in wanted]
+
+        return through
+
+
+class ExtraColumns(NamedTuple):
+    """Which extra columns add something to a design, and how they are standardised."""
+
+    kept: tuple[int, ...] = ()
+    centre: tuple[float, ...] = ()
+    spread: tuple[float, ...] = ()
+
+    @classmethod
+    def choose(cls, equations: GLM, centred: bool) -> "ExtraColumns":
+        centre = [float(e.mean()) if centred else 0.0 for e in equations.extras]
+        spread = [
+            float(np.sqrt(np.mean((e - c) ** 2))) for e, c in zip(equations.extras, centre, strict=True)
+        ]
+        varying = [k for k, s in enumerate(spread) if s > 1e-9 * abs(centre[k])]
+        if not varying:
+            return cls()
+        standard = cls(tuple(varying), tuple(centre), tuple(spread))
+        gram = replace(equations, extras=tuple(standard.of(equations.extras))).gram()[0]
+        known = list(range(len(gram) - len(varying)))
+        kept = []
+        for place, k in enumerate(varying, start=len(known)):
+            explained = gram[place, known] @ np.linalg.solve(gram[np.ix_(known, known)], gram[known, place])
+            if gram[place, place] - explained > 1e-11 * gram[place, place]:
+                known.append(place)
+                kept.append(k)
+        return standard._replace(kept=tuple(kept))
+
+    def of(self, extras: Sequence[Traced]) -> list[Traced]:
+        return [(extras[k] - self.centre[k]) * (1 / self.spread[k]) for k in self.kept]
+
+
+def plain(value: Traced) -> Any:
+    """An input of the equations as an untraced array of shape (R, n) or (1, n)."""
+    return None if value is None else np.atleast_2d(raw(value))

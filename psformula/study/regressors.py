@@ -1,0 +1,175 @@
+"""A model's columns as linear operators, at the observed exposure and at any other."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from psformula.errors import PsformulaError, label_of
+from psformula.formula.cleaning import Values, require_finite
+from psformula.formula.sample import Column, Part, Sample
+from psformula.models.design import Basis, Design, Operator, Rows, Sum, whiten
+
+
+class Shift(NamedTuple):
+    """Every row's own dose, plus `step`. Two of these give an average derivative."""
+
+    step: float
+
+
+Point = int | float | Shift
+# A basis column: a product of parts, with the exposure set to a level if those parts read it.
+_Key = tuple[frozenset[Part], int | None]
+_CONSTANT: _Key = (frozenset(), None)
+
+
+class Bases:
+    """The bases made so far for one sample. Models with much the same covariates share one."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self.made: list[tuple[dict[_Key, int], Basis]] = []
+
+    def holding(self, keys: Sequence[_Key]) -> tuple[dict[_Key, int], Basis]:
+        places = {key: place for place, key in enumerate(dict.fromkeys([_CONSTANT, *keys]))}
+        for known, basis in self.made:
+            if places.keys() <= known.keys() and len(known) <= 2 * len(places):
+                return known, basis
+        sample = self.sample
+        sample.check_size(len(places))
+        matrix = np.empty((len(places), sample.n))
+        labels = [":".join(part.variable.label for part in parts) for parts, _ in places]
+        for row, label, (parts, level) in zip(matrix, labels, places, strict=True):
+            ordered = sorted(parts, key=lambda part: part.variable.label)
+            row[:] = sample.product(ordered, None if level is None else sample.exposure_at(level))
+            if level is not None:
+                require_finite(row, label)
+        try:
+            self.made.append((places, Basis(matrix, sample.arms)))
+        except OverflowError as error:
+            raise PsformulaError(
+                f"The values of {labels[error.args[0]]} are too large to compute with.",
+                "Their squares overflow.",
+                "Rescale it, or correct the extreme rows.",
+            ) from None
+        return self.made[-1]
+
+
+class Regressors:
+    """`observed` is the whitened design; `transform` takes its coefficients to those of `columns`."""
+
+    def __init__(self, bases: Bases, columns: Sequence[Column], offset: np.ndarray | None = None) -> None:
+        self.sample = sample = bases.sample
+        self.columns, self.offset = columns, offset
+        sample.check_size(len(columns), stored=False)
+        self._constants: dict[tuple[tuple[Part, ...], Point], float] = {}
+        self._views: dict[tuple[Point, bool], Operator] = {}
+        self.by_level = sample.order is not None and any(column.uses_exposure for column in columns)
+        levels = range(len(sample.arms)) if self.by_level else [None]
+        factored = [[self._factored(column, level) for column in columns] for level in levels]
+        places, self.basis = bases.holding([key for row in factored for key, scale in row if scale])
+        self.mixes = [
+            self.basis.loadings[:, [places.get(key, 0) for key, _ in row]] * [scale for _, scale in row]
+            for row in factored
+        ]
+        root = self.mixes[0]
+        if self.by_level:
+            root = np.vstack([r @ mix for r, mix in zip(self.basis.arm_roots(), self.mixes, strict=True)])
+        self.sizes = np.max([np.linalg.norm(mix, axis=0) for mix in self.mixes], axis=0)
+        self.transform, self.kept, self._null = whiten(root, self.sizes)
+        runs = self.basis.arms if self.by_level else [self.basis.whole]
+        self.observed = Design([(r, mix @ self.transform) for r, mix in zip(runs, self.mixes, strict=True)])
+        self.has_intercept = any(not column.parts for column in columns)
+
+    @staticmethod
+    def _split(column: Column) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
+        """The parts that read a covariate, and those that read the exposure alone."""
+        return (
+            tuple(part for part in column.parts if part.variable.uses_covariates),
+            tuple(part for part in column.parts if not part.variable.uses_covariates),
+        )
+
+    def _factored(self, column: Column, level: int | None) -> tuple[_Key, float]:
+        if level is None:
+            return (frozenset(column.parts), None), 1.0
+        varying, constant = self._split(column)
+        mixed = any(part.variable.uses_exposure for part in varying)
+        return (frozenset(varying), level if mixed else None), self._constant(constant, level)
+
+    def _constant(self, parts: tuple[Part, ...], point: int | float) -> float:
+        if (parts, point) not in self._constants:
+            self._constants[parts, point] = float(self._product(parts, point)[0])
+        return self._constants[parts, point]
+
+    def _product(self, parts: Sequence[Part], point: Point) -> np.ndarray:
+        values = self.sample.product(parts, exposure_at(self.sample, point))
+        if not np.isfinite(values).all():
+            where = "just beside the observed doses" if isinstance(point, Shift) else f"at {label_of(point)}"
+            raise PsformulaError(
+                "The outcome formula cannot be evaluated at an exposure that is needed.",
+                f"{':'.join(part.variable.label for part in parts)} is undefined {where}.",
+                "Give doses inside its domain with at=[...].",
+            )
+        return values
+
+    @property
+    def redundant(self) -> list[str]:
+        return [column.name for column, kept in zip(self.columns, self.kept, strict=True) if not kept]
+
+    def at(self, point: Point, null: bool = False) -> Operator:
+        """The design with the exposure set to `point`, in whitened coefficients or along the null direction."""
+        if (point, null) not in self._views:
+            transform = self._null if null else self.transform
+            assert transform is not None
+            if self.by_level:
+                assert isinstance(point, int)
+                self._views[point, null] = Design([(self.basis.whole, self.mixes[point] @ transform)])
+            else:
+                self._views[point, null] = self._at_dose(point, transform)
+        return self._views[point, null]
+
+    @cached_property
+    def _separable(self) -> tuple[list[int], Rows]:
+        """The columns that are a function of the dose times one of the covariates, and the latter."""
+        partners = {
+            k: self._split(column)[0] for k, column in enumerate(self.columns) if column.uses_exposure
+        }
+        partners = {k: p for k, p in partners.items() if not any(part.variable.uses_exposure for part in p)}
+        return list(partners), self._rows([self.sample.product(parts) for parts in partners.values()])
+
+    def _rows(self, columns: list[np.ndarray]) -> Rows:
+        return Rows(np.array([np.broadcast_to(column, self.sample.n) for column in columns]))
+
+    def _at_dose(self, point: Point, transform: np.ndarray) -> Operator:
+        fixed = np.array([not column.uses_exposure for column in self.columns])
+        parts = [Design([(self.basis.whole, self.mixes[0][:, fixed] @ transform[fixed])])]
+        rebuilt = np.flatnonzero(~fixed).tolist()
+        if not isinstance(point, Shift) and self._separable[0]:
+            places, partners = self._separable
+            scales = np.array([[self._constant(self._split(self.columns[k])[1], point)] for k in places])
+            parts.append(Design([(partners, scales * transform[places])]))
+            rebuilt = [k for k in rebuilt if k not in places]
+        if rebuilt:
+            rows = self._rows([self._product(self.columns[k].parts, point) for k in rebuilt])
+            parts.append(Design([(rows, transform[rebuilt])]))
+        return Sum(parts)
+
+    def row_at(self, point: int | float) -> np.ndarray:
+        """The one row of a design that has no covariates."""
+        return np.array([self._constant(column.parts, point) for column in self.columns]) @ self.transform
+
+    def undetermined(self, point: Point) -> np.ndarray | None:
+        """The rows whose prediction would depend on which redundant column was dropped."""
+        if self._null is None:
+            return None
+        return np.abs(self.at(point, null=True).times(np.ones((1, 1)))) > 1e-6
+
+    def matrix(self) -> np.ndarray:
+        """The observed columns as the formula defines them, less the redundant ones; one row for each."""
+        kept = [column for column, keep in zip(self.columns, self.kept, strict=True) if keep]
+        return self._rows([self.sample.product(column.parts) for column in kept]).matrix
+
+
+def exposure_at(sample: Sample, point: Point) -> Values:
+    return sample.exposure_at(sample.dose + point.step if isinstance(point, Shift) else point)

@@ -1,0 +1,318 @@
+"""A study under one choice of case weights. Each model is fitted once here and shared by the estimators."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import autograd.numpy as anp
+import numpy as np
+
+from psformula import limits
+from psformula.errors import PsformulaError, counted, listing
+from psformula.models import fitting
+from psformula.models.autodiff import Traced, attach, mean, raw, slice_totals, splice
+from psformula.models.families import GAUSSIAN, Family
+from psformula.models.fitting import Fit
+from psformula.models.glm import GLM, ExtraColumns, linear_predictor, plain
+from psformula.models.multinomial import FLOOR, Multinomial
+from psformula.models.scores import (
+    DiscreteScore,
+    NormalScore,
+    binary_probabilities,
+    multinomial_probabilities,
+)
+from psformula.study.regressors import Point, Regressors, Shift
+from psformula.study.study import Study
+
+Kind = Literal["full", "jackknife", "bootstrap"]
+
+
+class Stage:
+    """`weights`, of shape (R, n), are the case weights: the study's own, those traced, or replicates.
+
+    With `score_known` the score does not depend on them. With `noise`, a traced vector of standard
+    normal errors, regressions carry their conventional covariance instead. `score_coef` replaces the
+    score's coefficients, as by posterior draws.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        weights: Traced = None,
+        kind: Kind = "full",
+        *,
+        score_known: bool = False,
+        noise: Traced = None,
+        score_coef: np.ndarray | None = None,
+    ) -> None:
+        self.study, self.question, self.kind = study, study.question, kind
+        self.weights = study.weights if weights is None else weights
+        self.score_weights = raw(self.weights) if score_known else self.weights
+        self.noise, self.score_coef = noise, score_coef
+        self.residual_df: int | None = None
+
+    def fit(self, key: Hashable, equations: Any, inputs: Sequence[Traced], failure: PsformulaError) -> Fit:
+        """Solve `equations`, which hold the plain values of `inputs`. Replicates start from the full fit."""
+        full = self.study.once(key, lambda: fitting.fit(equations)) if self.kind == "full" else None
+        if full is None:
+            return fitting.fit(equations, self.study.recalled(key))
+        if not (np.isfinite(full.coef).all() and np.isfinite(full.inverse).all()):
+            raise failure
+        return full.linked(equations, inputs)
+
+    def regress(
+        self,
+        key: Hashable,
+        regressors: Regressors | None,
+        weights: Traced = None,
+        *,
+        y: Traced = None,
+        family: Family | None = None,
+        extras: Sequence[Traced] = (),
+        offset: Traced = None,
+        failure: PsformulaError | None = None,
+    ) -> "Regression":
+        """A weighted GLM, by default of the outcome. An `offset` given here must be a first prediction."""
+        weights = self.weights if weights is None else weights
+        y, family = self.study.y if y is None else y, family or self.question.family
+        design, from_zero = regressors and regressors.observed, offset is not None
+        offset = regressors.offset if regressors and offset is None else offset
+        equations = GLM(
+            design, family, raw(weights), plain(y), plain(offset), tuple(map(plain, extras)), from_zero
+        )
+        standard = ExtraColumns()
+        if extras:
+            centred = regressors is not None and regressors.has_intercept
+            standard = self.study.once((key, "extras"), lambda: ExtraColumns.choose(equations, centred))
+            extras = standard.of(extras)
+            equations = replace(equations, extras=tuple(map(plain, extras)))
+        failure = failure or PsformulaError(
+            f"A {family.name} model of the outcome has no solution on these data.",
+            f"Its fit with the {family.link} link did not converge.",
+            "Use fewer terms, or another family or link.",
+        )
+        fit = self.fit(key, equations, [weights, y, offset, *extras], failure)
+        if self.noise is not None and key != "score":
+            fit = self._with_conventional_covariance(fit, equations)
+        return Regression(self, regressors, family, fit, standard, offset)
+
+    def _with_conventional_covariance(self, fit: Fit, equations: GLM) -> Fit:
+        width, dispersion = fit.coef.shape[1], 1.0
+        if equations.family.free_dispersion:
+            self.residual_df = self.study.n - width
+            dispersion = equations.pearson(fit.coef) / self.residual_df
+        values, vectors = np.linalg.eigh(fit.inverse[0] * dispersion)
+        root = vectors * np.sqrt(np.abs(values))
+        padding = ((0, 0), (0, self.study.n - width))
+        return replace(fit, coef=attach(fit.coef, (self.noise, lambda g: np.pad(g @ root, padding))))
+
+    @cached_property
+    def score_fit(self) -> Fit:
+        study, weights = self.study, self.score_weights
+        failure = PsformulaError(
+            "The propensity model cannot be fitted.",
+            "Its likelihood has no maximum that Newton's method finds.",
+            "Use fewer terms, and check the covariates for extreme values.",
+        )
+        if study.exposure.kind != "multi":
+            y, family = (
+                (study.codes * 1.0, self.question.link) if study.discrete else (study.sample.dose, GAUSSIAN)
+            )
+            return self.regress("score", study.propensity, weights, y=y, family=family, failure=failure).fit
+        return self.fit("score", Multinomial(*self.multinomial_inputs()), [weights], failure)
+
+    def multinomial_inputs(self) -> tuple[Any, np.ndarray, np.ndarray]:
+        study = self.study
+        limits.COLUMNS.check(study.propensity.observed.width * (len(study.arms) - 1), "The propensity model")
+        limits.CELLS.check(study.n * len(study.arms) * 10, "The propensity model")
+        observed = study.once("levels", lambda: np.equal.outer(range(len(study.arms)), study.codes) * 1.0)
+        return study.propensity.observed, raw(self.score_weights), observed
+
+    def _score_index(self, coef: Traced) -> Traced:
+        regressors = self.study.propensity
+        index = regressors.observed.dot(coef)
+        return index if regressors.offset is None else index + regressors.offset
+
+    def multinomial_at(self, coef: Traced) -> list[Traced]:
+        index = self._score_index(anp.reshape(coef, (-1, self.study.propensity.observed.width)))
+        return multinomial_probabilities(anp.reshape(index, (len(coef), -1, self.study.n)))
+
+    def _probabilities_at(self, coef: Traced) -> list[Traced]:
+        if self.study.exposure.kind == "multi":
+            return self.multinomial_at(coef)
+        return binary_probabilities(self._score_index(coef), self.question.link)
+
+    @cached_property
+    def no_chance(self) -> np.ndarray | None:
+        """Under separation, which rows have no chance of each level; of shape (K, R, n)."""
+        if self.study.known_scores is not None:
+            impossible = self.study.known_scores[:, None] == 0
+            return impossible if impossible.any() else None
+        fit = self.score_fit
+        if fit.drift is None:
+            return None
+        now, later = (np.array(self._probabilities_at(raw(fit.coef) + step)) for step in (0, fit.drift))
+        vanishing = ((later < 0.99 * now) & (now < 1e-5)) | (now < 1e-100)
+        return vanishing & (raw(self.weights) > 0) & fit.drift.any(axis=1)[:, None]
+
+    def outside_overlap(self, target: Any) -> np.ndarray:
+        """The rows of `target`'s population that have no chance of some level; of shape (R, n)."""
+        assert self.no_chance is not None
+        stranded = self.no_chance.any(axis=0)
+        if target.overlap:
+            return stranded & (stranded | (raw(self.weights) == 0)).all(axis=1, keepdims=True)
+        return stranded if target.focal is None else stranded & ~self.no_chance[target.focal]
+
+    @cached_property
+    def score(self) -> DiscreteScore:
+        study = self.study
+        if study.known_scores is not None:
+            probabilities = list(np.maximum(study.known_scores[:, None], FLOOR))
+        elif self.score_coef is not None:
+            probabilities = self._probabilities_at(self.score_coef)
+        else:
+            coef = self.score_fit.coef
+            if self.kind != "full" and self.no_chance is not None:
+                coef = np.where(self.outside_overlap(self.question.target).any(axis=1)[:, None], np.nan, coef)
+            probabilities = self._probabilities_at(coef)
+        return DiscreteScore(probabilities, study.arms, self.question.target)
+
+    @cached_property
+    def dose_score(self) -> NormalScore:
+        expected = self.study.known_scores
+        if expected is None:
+            expected = self._score_index(self.score_fit.coef if self.score_coef is None else self.score_coef)
+        return self._normal_around(expected)
+
+    def _normal_around(self, expected: Traced) -> NormalScore:
+        residual = self.study.sample.dose - expected
+        return NormalScore(expected, mean(self.score_weights, residual * residual)[:, None])
+
+    @cached_property
+    def balancing(self) -> Traced:
+        """The inverse probability weights: h(X) / f(Z | X), or f(Z) / f(Z | X) for a dose."""
+        if self.study.discrete:
+            return self.score.weights
+        dose = self.study.sample.dose
+        marginal = self._normal_around(mean(self.score_weights, dose)[:, None])
+        return anp.exp(marginal.log_density(dose) - self.dose_score.log_density(dose))
+
+    @cached_property
+    def balanced_weights(self) -> Traced:
+        return self.weights * self.balancing
+
+    @cached_property
+    def score_correction(self) -> Traced:
+        """A factor of 1 whose derivative carries the score's uncertainty into strata held fixed.
+
+        Reweighting within strata by it is, to first order, what moving the strata with the score does.
+        """
+        base = self if self.kind == "full" else self.study.once("full stage", lambda: Stage(self.study))
+        if self.study.discrete:
+            return self.balancing / raw(base.balancing)
+        dose, variance = self.study.sample.dose, raw(base.dose_score.variance)
+        log_density = NormalScore(self.dose_score.mean, variance).log_density(dose)
+        return anp.exp(raw(base.dose_score.log_density(dose)) - log_density)
+
+    @cached_property
+    def target(self) -> Traced:
+        """Each row's weight in the population that is averaged over."""
+        target = self.question.target
+        if target.overlap:
+            return self.weights * self.score.tilt
+        return self.weights if target.focal is None else self.weights * (self.study.codes == target.focal)
+
+    def arm_totals(self, values: Traced) -> Traced:
+        return slice_totals(values, self.study.sample.bounds)
+
+    def arm_means(self, weights: Traced) -> list[Traced]:
+        return by_level(self.arm_totals(weights * self.study.y) / self.arm_totals(weights))
+
+    @cached_property
+    def outcome(self) -> "Regression":
+        regression = self.regress("outcome", self.study.outcome)
+        if self.kind == "full" and regression.fit.drift is not None:
+            terms = listing(leading_terms(self.study.outcome, regression.fit.drift), 4, quote=False)
+            self.study.note(
+                f"The outcome model predicts some rows perfectly (through {terms}), as for a category with "
+                "no events. Their predictions are taken at the limit."
+            )
+        return regression
+
+    @cached_property
+    def predictions(self) -> list[Traced]:
+        """The outcome model's prediction for every row, at each level of a discrete exposure."""
+        return [self.outcome.predict(point) for point in self.question.points]
+
+    def at_own_level(self, by_point: Sequence[Traced]) -> Traced:
+        return splice(by_point, self.study.arms)
+
+    def average(self, values: Traced) -> Traced:
+        return mean(self.target, values)
+
+
+def by_level(values: Traced) -> list[Traced]:
+    return [values[:, level] for level in range(values.shape[1])]
+
+
+def leading_terms(regressors: Regressors, drift: np.ndarray) -> list[str]:
+    """The columns whose coefficients run to infinity, the fastest first."""
+    speed = np.abs(drift.reshape(-1, regressors.observed.width) @ regressors.transform.T).max(axis=0)
+    speed *= regressors.sizes * [bool(column.parts) for column in regressors.columns]
+    return [regressors.columns[k].name for k in np.argsort(-speed) if speed[k] > 1e-3 * speed.max()]
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A fitted GLM of a stage."""
+
+    stage: Stage
+    regressors: Regressors | None
+    family: Family
+    fit: Fit
+    standard: ExtraColumns
+    offset: Traced
+
+    def index(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
+        """The linear predictor, less the offset, at `point` or at the observed exposure."""
+        design = self.regressors and (
+            self.regressors.observed if point is None else self.regressors.at(point)
+        )
+        extras, coef = self.standard.of(extras), self.fit.coef
+        if point is not None and self.regressors is not None:
+            undetermined = self.regressors.undetermined(point)
+            if self.fit.free is not None:
+                free = np.abs(linear_predictor(design, self.fit.free, extras)) > 1e-4
+                undetermined = free if undetermined is None else free | undetermined
+            coef = require_estimable(self.stage, self.regressors, point, undetermined, coef)
+        return linear_predictor(design, coef, extras)
+
+    def predict(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
+        index = self.index(point, extras)
+        return self.family.mean(index if self.offset is None else index + self.offset)
+
+    def standardised(self) -> list[Traced]:
+        """The mean prediction over the target population, at each point."""
+        return [self.stage.average(self.predict(point)) for point in self.stage.question.points]
+
+
+def require_estimable(
+    stage: Stage, regressors: Regressors, point: Point, undetermined: np.ndarray | None, coef: Traced
+) -> Traced:
+    """`coef`, if the `undetermined` rows have no weight in the target; NaN in replicates where they have."""
+    if undetermined is None:
+        return coef
+    target = raw(stage.target)
+    failed = np.vecdot(target, undetermined) > 1e-8 * target.sum(axis=1)
+    if stage.kind != "full":
+        return np.where(failed[:, None], np.nan, coef)
+    if failed.any():
+        exposure = stage.study.exposure
+        where = "other doses" if isinstance(point, Shift | float) else exposure.describe(point)
+        raise PsformulaError(
+            f"The outcome model cannot predict {counted(int((undetermined * target > 0).sum()))} at {where}.",
+            f"The data does not determine {listing(regressors.redundant, 4, quote=False)}.",
+            "Write an outcome formula with fewer interactions, or merge rare categories.",
+        )
+    return coef

@@ -1,0 +1,151 @@
+"""What stays fixed through an analysis: the sample, the question, the designs and the full-data fits."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from psformula.errors import Note, PsformulaError, counted, listing
+from psformula.formula.sample import INTERCEPT, Sample
+from psformula.formula.scope import EXPOSURE
+from psformula.formula.syntax import RightSide
+from psformula.models.families import GAUSSIAN, LOGIT, Family, Logit
+from psformula.models.scores import Target
+from psformula.study.regressors import Bases, Point, Regressors
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is asked. `points` are the exposures at which outcomes are averaged; `scale` is None in `apo`."""
+
+    estimand: str = "ATE"
+    target: Target = Target()
+    link: Logit = LOGIT
+    family: Family = GAUSSIAN
+    points: tuple[Point, ...] = ()
+    scale: str | None = None
+    reference: int = 0
+
+
+class Study:
+    """Arrays are in the sample's sorted order, with a leading axis of length 1."""
+
+    def __init__(self, sample: Sample, question: Question) -> None:
+        self.sample, self.question, self.exposure = sample, question, sample.exposure
+        self.cohort = cohort = sample.cohort
+        self.n, self.arms, self.discrete = sample.n, sample.arms, sample.order is not None
+        if sample.counts.min() < 2:
+            raise PsformulaError(
+                "An exposure level has a single row, so nothing tells its variance.",
+                f"Only one row has {self.exposure.describe(int(sample.counts.argmin()))}.",
+                "Correct that value, merge its level with another, or leave the row out.",
+            )
+        self.codes = np.repeat(np.arange(len(self.arms)), sample.counts)
+        self.y = np.empty((1, 0)) if cohort.outcome is None else cohort.outcome.data[sample.rows][None]
+        self.weighted = cohort.weights is not None
+        self.weights = np.ones((1, self.n)) if cohort.weights is None else cohort.weights[sample.rows][None]
+        self.weights /= self.weights.mean()
+        clusters = cohort.group("cluster")
+        self.clusters = None if clusters is None else clusters.take(sample.rows).categories().data
+        self.known_scores = None if cohort.known_scores is None else cohort.known_scores[:, sample.rows]
+        self.bases = Bases(sample)
+        self.notes: dict[Note, None] = {}
+        self._memo: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A result of the full data, which replicates and later diagnostics find under the same key."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    def recalled(self, key: Hashable) -> Any:
+        return self._memo.get(key)
+
+    def note(self, text: str, warn: bool = False) -> None:
+        self.notes[Note(text, warn)] = None
+
+    def regressors(self, side: RightSide, model: str) -> Regressors:
+        return self._checked(
+            Regressors(self.bases, self.sample.columns(side), self.sample.offset(side)), model
+        )
+
+    def _checked(self, regressors: Regressors, model: str) -> Regressors:
+        if not regressors.kept.any() or regressors.kept.sum() >= self.n:
+            raise PsformulaError(
+                f"The {model} model cannot be fitted.",
+                f"It has {counted(len(regressors.columns), 'column')} for {counted(self.n)}.",
+                "Give it at least one term, and far fewer columns than rows.",
+            )
+        if regressors.redundant:
+            names = listing(regressors.redundant, 8, quote=False)
+            self.note(f"Dropped from the {model} model, as constant or redundant: {names}.")
+        return regressors
+
+    @cached_property
+    def propensity(self) -> Regressors:
+        return self.regressors(self.cohort.propensity_terms, "propensity")
+
+    @cached_property
+    def written(self) -> Regressors:
+        """The outcome formula, as written."""
+        return self.regressors(self.cohort.outcome_terms, "outcome")
+
+    @cached_property
+    def _exposure_terms(self) -> RightSide:
+        terms = self.cohort.outcome_terms.terms
+        return RightSide(((), *(t for t in terms if t and all(e.inputs == (EXPOSURE,) for e in t))))
+
+    @cached_property
+    def is_bare(self) -> bool:
+        """Whether the outcome formula only names the contrast."""
+        return set(self.cohort.outcome_terms.terms) <= set(self._exposure_terms.terms)
+
+    @cached_property
+    def outcome(self) -> Regressors:
+        """The outcome model: as written or, for a bare formula, with the propensity model's terms."""
+        if not self.is_bare:
+            return self.written
+        exposure = self.sample.columns(self._exposure_terms)[1:]
+        covariates = [
+            c
+            for c, kept in zip(self.propensity.columns, self.propensity.kept, strict=True)
+            if kept and c.parts
+        ]
+        crossed = (
+            [first.times(second) for first in exposure for second in covariates] if self.discrete else []
+        )
+        offset = self.sample.offset(self.cohort.outcome_terms)
+        return self._checked(
+            Regressors(self.bases, [INTERCEPT, *exposure, *covariates, *crossed], offset), "outcome"
+        )
+
+    @property
+    def outcome_text(self) -> str:
+        """The formula of `outcome`."""
+        covariates = RightSide(((), *filter(None, self.cohort.propensity_terms.terms)))
+        if not self.is_bare or len(covariates.terms) == 1:
+            return self.cohort.outcome_text
+        assert self.cohort.outcome is not None
+        exposure = self._exposure_terms.text
+        if self.discrete and len(self._exposure_terms.terms) > 2:
+            exposure = f"({exposure})"
+        right = f"{exposure} * ({covariates.text})" if self.discrete else f"{exposure} + {covariates.text}"
+        offsets = [offset.label for offset in self.cohort.outcome_terms.offsets]
+        return " + ".join([f"{self.cohort.outcome.label} ~ {right}", *offsets])
+
+    @cached_property
+    def marginal(self) -> Regressors:
+        """The exposure's terms alone: a mean for each level, or the shape of the dose-response curve."""
+        terms = self._exposure_terms
+        if self.discrete or len(terms.terms) == 1:
+            terms = RightSide(((), (self.cohort.exposure_expression,)))
+        return Regressors(self.bases, self.sample.columns(terms))
+
+    def effect_is_constant(self, regressors: Regressors) -> bool:
+        """Whether no column crosses the exposure with a covariate."""
+        crossed = (column.parts for column in regressors.columns if column.uses_exposure)
+        return not any(part.variable.uses_covariates for parts in crossed for part in parts)

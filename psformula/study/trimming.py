@@ -1,0 +1,53 @@
+"""Dropping the rows whose scores are extreme."""
+
+import numpy as np
+
+from psformula.errors import PsformulaError, counted
+from psformula.formula.sample import Sample
+from psformula.study.stage import Stage
+from psformula.study.study import Study
+
+Trim = tuple[float, float] | str
+
+
+def crump_limit(burden: np.ndarray, weights: np.ndarray) -> float:
+    """The largest sum of inverse scores to keep (Crump et al. 2009; Yang et al. 2016 for several levels).
+
+    It solves limit = 2 E[burden | burden <= limit], which minimises the variance of the estimate.
+    """
+    order = np.argsort(burden)
+    twice_mean = 2 * np.cumsum((burden * weights)[order]) / np.cumsum(weights[order])
+    return twice_mean[np.flatnonzero(burden[order] <= twice_mean)[-1]]
+
+
+def trimmed(study: Study, trim: Trim) -> Study:
+    """The study of the rows that are left, on which every model is fitted anew."""
+    scores = np.array(Stage(study).score.probabilities)[:, 0]
+    binary = len(scores) == 2
+    if isinstance(trim, str):
+        burden = (1 / scores).sum(axis=0)
+        limit = crump_limit(burden, study.weights[0])
+        keep, low = burden <= limit, 0.5 - np.sqrt(max(0.25 - 1 / limit, 0))
+        rule = (
+            f"a score outside [{low:.3g}, {1 - low:.3g}]"
+            if binary
+            else f"inverse scores summing past {limit:.3g}"
+        )
+        rule += " (Crump's rule)"
+    else:
+        checked = scores[1:] if binary else scores
+        keep = ((checked >= trim[0]) & (checked <= trim[1])).all(axis=0)
+        rule = f"a score outside [{trim[0]:g}, {trim[1]:g}]"
+    left = np.bincount(study.codes[keep], minlength=len(scores))
+    if left.min() < 2:
+        raise PsformulaError(
+            "Trimming leaves too few rows.",
+            f"Without those with {rule}, {counted(int(left.min()))} remain with {study.exposure.describe(int(left.argmin()))}.",
+            "Widen the limits.",
+        )
+    kept = Study(Sample(study.cohort, np.sort(study.sample.rows[keep])), study.question)
+    kept.note(
+        f"Trimmed {study.n - kept.n:,} of {counted(study.n)} with {rule}, and refitted. The estimates are for "
+        "the rows that remain, which the intervals take as given."
+    )
+    return kept
