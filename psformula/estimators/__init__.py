@@ -1,0 +1,1 @@
+"""Each estimator's equations, with what it supports declared beside it."""

@@ -1,0 +1,112 @@
+"""What every estimator declares and does."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from psformula.errors import Note
+from psformula.models.autodiff import Traced, raw
+from psformula.study.stage import Stage
+from psformula.study.study import Study
+
+DISCRETE = ("binary", "multi")
+EXPOSURES = (*DISCRETE, "continuous")
+ESTIMANDS = ("ATE", "ATT", "ATC", "ATO")
+BOOTSTRAPS = ("bootstrap", "bayesian_bootstrap")
+GENERIC_INFERENCE = ("sandwich", "jackknife", *BOOTSTRAPS)
+
+
+@dataclass(frozen=True)
+class Support:
+    """What an estimator applies to. Validation, the manual's table and the tests all read this."""
+
+    exposures: tuple[str, ...] = EXPOSURES
+    estimands: tuple[str, ...] = ESTIMANDS
+    default: bool = True
+    #: The valid kinds of inference; the first stands in for any other.
+    inference: tuple[str, ...] = GENERIC_INFERENCE
+    #: Whether it takes sampling weights and clusters.
+    survey: bool = True
+    #: Whether it uses the outcome model, which a bare formula implies.
+    outcome_model: bool = False
+    #: Whether it divides by the score, and so suffers from poor overlap.
+    inverse_weights: bool = False
+    #: Whether ``inference="naive"`` gives a regression's conventional interval.
+    conventional: bool = False
+    #: Whether it is refused where the fitted score shows no overlap.
+    needs_overlap: bool = True
+
+
+class Remarks(NamedTuple):
+    """What a row really estimates, and what its reader must know."""
+
+    estimand: str
+    notes: tuple[Note, ...] = ()
+
+
+class Sampling(NamedTuple):
+    inference: str
+    draws: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class OwnInference:
+    """Average potential outcomes with their `covariance`, or `draws` of them, or neither."""
+
+    kind: str
+    means: np.ndarray
+    covariance: np.ndarray | None = None
+    draws: np.ndarray | None = None
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """A function from a stage's case weights to the average potential outcome at each of its points."""
+
+    name: ClassVar[str]
+    support: ClassVar[Support]
+    citation: ClassVar[str] = ""
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def support_in(self, study: Study) -> Support:
+        """`support`, as this estimator's options and the kind of exposure narrow it."""
+        return self.support
+
+    def obstacle(self, study: Study) -> str | None:
+        """Why it does not apply to this study, if it does not."""
+        support, kind, estimand = self.support_in(study), study.exposure.kind, study.question.estimand
+        if kind not in support.exposures:
+            return f"it is not defined for a {'multi-valued' if kind == 'multi' else kind} exposure"
+        if estimand not in support.estimands:
+            return f"it estimates the {' or '.join(support.estimands)} here, not the {estimand}"
+        if not support.survey and (study.weighted or study.clusters is not None):
+            return "its error is not defined with sampling weights or clusters"
+        return None
+
+    def means(self, stage: Stage) -> list[Traced]:
+        raise NotImplementedError
+
+    def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
+        """For an estimator that is not smooth in the case weights."""
+        return None
+
+    def balancing_weights(self, stage: Stage) -> np.ndarray | None:
+        """The weights that it implies, of shape (n,), if any."""
+        return raw(stage.balancing)[0] if self.support.inverse_weights else None
+
+    def remarks(self, stage: Stage) -> Remarks:
+        return Remarks(stage.question.estimand)
+
+    def score_terms(self) -> tuple[str, ...]:
+        """Formula terms of its own, whose columns must be complete too."""
+        return ()
+
+    def grouping(self) -> tuple[str, ...]:
+        """Columns of its own, likewise."""
+        return ()

@@ -1,0 +1,104 @@
+"""The estimators by name, and the user's choice among them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from psformula.errors import PsformulaError, listing, require, suggestion
+from psformula.estimators.balancing import CBPS, EntropyBalancing
+from psformula.estimators.base import Estimator
+from psformula.estimators.bayesian import CutFeedback, Joint, TwoStep
+from psformula.estimators.doubly_robust import AIPW, TMLE, BangRobins, WeightedRegression
+from psformula.estimators.g_estimation import GEstimation
+from psformula.estimators.matching import Matching
+from psformula.estimators.regression import Naive, Regression
+from psformula.estimators.score_regression import HiranoImbens, PSRegression
+from psformula.estimators.stratification import Exact, Stratification
+from psformula.estimators.weighting import IPW
+from psformula.study.study import Study
+
+CATALOGUE: dict[str, Estimator] = {
+    estimator.label: estimator
+    for estimator in (
+        Naive(),
+        Regression(),
+        Stratification(),
+        Matching(),
+        PSRegression(),
+        HiranoImbens(),
+        GEstimation(),
+        IPW(),
+        IPW(normalize=False),
+        AIPW(),
+        BangRobins(),
+        WeightedRegression(),
+        TMLE(),
+        Exact(),
+        EntropyBalancing(),
+        CBPS(),
+        Joint(),
+        CutFeedback(),
+        TwoStep(),
+    )
+}
+
+Choice = str | Estimator | Sequence[str | Estimator] | Mapping[str, str | Estimator] | None
+
+
+class Selection(NamedTuple):
+    """Estimators by row label. If the user `named` them, one that cannot be computed is an error."""
+
+    estimators: dict[str, Estimator]
+    named: bool
+
+    def applicable(self, study: Study) -> "Selection":
+        kept = {}
+        for label, estimator in self.estimators.items():
+            obstacle = estimator.obstacle(study)
+            if obstacle is None:
+                kept[label] = estimator
+            elif self.named:
+                raise PsformulaError(
+                    f"The estimator {label} does not apply to this request.",
+                    f"{obstacle[0].upper()}{obstacle[1:]}.",
+                    "Change the request, or leave `estimators` out to get those that apply.",
+                )
+            elif "sampling weights" in obstacle:
+                study.note(f"{label} is left out: {obstacle}.")
+        return Selection(kept, self.named)
+
+
+def find(item: Any) -> Estimator:
+    if isinstance(item, type) and issubclass(item, Estimator):
+        return item()
+    if isinstance(item, Estimator):
+        return item
+    require(
+        isinstance(item, str), "estimators", item, "names, or estimators such as psf.Matching(caliper=0.2)"
+    )
+    if item.lower() not in CATALOGUE:
+        raise PsformulaError(
+            f"There is no estimator {item!r}.",
+            f"The estimators are {listing(CATALOGUE, 30, quote=False)}.",
+            suggestion(item, CATALOGUE) + "Give one name, or a list of them.",
+        )
+    return CATALOGUE[item.lower()]
+
+
+def select(choice: Any) -> Selection:
+    if choice is None or (isinstance(choice, str) and choice == "all"):
+        return Selection({k: e for k, e in CATALOGUE.items() if choice or e.support.default}, named=False)
+    if isinstance(choice, Mapping):
+        chosen = {str(label): find(item) for label, item in choice.items()}
+    else:
+        estimators = list(dict.fromkeys(map(find, choice if isinstance(choice, list | tuple) else [choice])))
+        labels = [estimator.label for estimator in estimators]
+        chosen = {e.label if labels.count(e.label) == 1 else _with_options(e): e for e in estimators}
+    require(bool(chosen), "estimators", choice, "at least one estimator")
+    return Selection(chosen, named=True)
+
+
+def _with_options(estimator: Estimator) -> str:
+    """A label that tells apart two configurations of one estimator."""
+    default = vars(CATALOGUE[estimator.label])
+    options = ", ".join(f"{key}={value!r}" for key, value in vars(estimator).items() if value != default[key])
+    return f"{estimator.label}({options})" if options else estimator.label

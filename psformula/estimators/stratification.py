@@ -1,0 +1,195 @@
+"""Comparison within strata: of the score, or of the covariates themselves."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import autograd.numpy as anp
+import numpy as np
+
+from psformula.errors import Note, PsformulaError, counted, require_whole
+from psformula.estimators.base import DISCRETE, Estimator, Remarks, Support
+from psformula.estimators.dose_strata import dose_strata, stratified_curve
+from psformula.estimators.ranking import joint_codes, merged, quantile_strata, ranking
+from psformula.models.autodiff import Traced, group_totals, raw
+from psformula.study.stage import Stage, by_level
+from psformula.study.study import Study
+
+LEAST_PER_ARM = 2
+
+
+class Cells(NamedTuple):
+    """Each stratum's `means` and total weight by level, of shape (R, strata, K), and its `target` weight."""
+
+    means: Traced
+    weights: Traced
+    target: Traced
+
+    @classmethod
+    def of(cls, stage: Stage, strata: np.ndarray, weights: Traced) -> "Cells":
+        study, count = stage.study, int(strata.max()) + 1
+        levels = len(study.arms)
+        codes = strata * levels + study.codes
+        sizes, sums = (
+            anp.reshape(group_totals(values, codes, count * levels), (-1, count, levels))
+            for values in (weights, weights * study.y if study.y.size else weights)
+        )
+        return cls(sums / (sizes + (raw(sizes) == 0)), sizes, group_totals(stage.target, strata, count))
+
+    def complete(self) -> "Cells":
+        """With no target weight on strata that lack a level."""
+        return self._replace(target=self.target * (raw(self.weights) > 0).all(axis=2))
+
+    def average(self) -> Traced:
+        """Of shape (R, K); NaN where a stratum of the target population lacks the level."""
+        lacking = ((raw(self.weights) == 0) & (raw(self.target) > 0)[:, :, None]).any(axis=1)
+        shares = self.target / anp.sum(self.target, axis=1, keepdims=True)
+        return anp.sum(self.means * shares[:, :, None], axis=1) + np.where(lacking, np.nan, 0)
+
+    def row_weights(self, strata: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        return raw(self.target)[0, strata] / raw(self.weights)[0, strata, codes]
+
+
+def score_strata(
+    stage: Stage, level: int, count: int | None = None, replicate: int | None = None
+) -> np.ndarray:
+    """Strata of equal size in the target population, merged until each holds two rows of the arms compared."""
+    study, focal = stage.study, stage.question.target.focal
+    target, present = raw(stage.target)[replicate or 0], raw(stage.weights)[replicate or 0] > 0
+    ranked = ranking(stage, level, replicate).as_probability()
+    strata = quantile_strata(ranked, target, min(count or _default_count(study), study.n))
+    levels = len(study.arms)
+    sizes = np.bincount((strata * levels + study.codes)[present], minlength=(strata.max() + 1) * levels)
+    compared = [0, 1] if levels == 2 else [level] if focal is None else [level, focal]
+    return merged(strata, sizes.reshape(-1, levels)[:, compared], LEAST_PER_ARM)
+
+
+def _default_count(study: Study) -> int:
+    focal = study.question.target.focal
+    return math.isqrt(study.n if focal is None else int(study.sample.counts[focal]))
+
+
+@dataclass(frozen=True)
+class Stratification(Estimator):
+    r"""The size-weighted mean of each arm's means within strata of the score.
+
+    With several levels, each has its own strata, of :math:`f(z \mid X)`. For a dose, the outcome formula is
+    fitted within strata of the expected dose (Imai and van Dyk 2004).
+
+    Parameters
+    ----------
+    strata : int, optional
+        How many; 5 gives quintiles. The default is :math:`\lfloor\sqrt n\rfloor`, for n rows in the target
+        population, because a fixed number leaves a bias that does not shrink.
+    """
+
+    strata: int | None = None
+
+    name = "stratification"
+    support = Support()
+    citation = "Rosenbaum and Rubin 1984"
+
+    def __post_init__(self) -> None:
+        if self.strata is not None:
+            require_whole("strata", self.strata, 1)
+
+    def support_in(self, study: Study) -> Support:
+        multi = study.exposure.kind == "multi"
+        return replace(self.support, estimands=("ATE", "ATT")) if multi else self.support
+
+    def partitions(self, stage: Stage) -> list[np.ndarray]:
+        """Each row's stratum: one partition, or one for each of several levels."""
+        study = stage.study
+        if not study.discrete:
+            return [dose_strata(stage, self.strata)]
+        levels = range(len(study.arms)) if study.exposure.kind == "multi" else [1]
+        if stage.kind != "bootstrap":
+            return [study.once((self, z), lambda z=z: score_strata(stage, z, self.strata)) for z in levels]  # type: ignore[misc]
+        usable = np.isfinite(stage.score.probabilities[0][:, 0]) & (stage.target.sum(axis=1) > 0)
+        nowhere = np.zeros(study.n, dtype=np.intp)
+        return [
+            np.array(
+                [score_strata(stage, z, self.strata, r) if ok else nowhere for r, ok in enumerate(usable)]
+            )
+            for z in levels
+        ]
+
+    def means(self, stage: Stage) -> list[Traced]:
+        if not stage.study.discrete:
+            return stratified_curve(stage, self.strata)
+        # A bootstrap replicate has strata of its own; the factor then only passes on a failed score.
+        restratified = stage.kind == "bootstrap"
+        weights = stage.weights * (
+            1 + 0 * stage.score.probabilities[0][:, :1] if restratified else stage.score_correction
+        )
+        averages = [Cells.of(stage, strata, weights).average() for strata in self.partitions(stage)]
+        return by_level(averages[0]) if len(averages) == 1 else [a[:, z] for z, a in enumerate(averages)]
+
+    def balancing_weights(self, stage: Stage) -> np.ndarray | None:
+        study = stage.study
+        if not study.discrete:
+            return None
+        weights = [
+            Cells.of(stage, s, study.weights).row_weights(s, study.codes) for s in self.partitions(stage)
+        ]
+        return (
+            weights[0]
+            if len(weights) == 1
+            else np.concatenate([w[arm] for w, arm in zip(weights, study.arms, strict=True)])
+        )
+
+    def remarks(self, stage: Stage) -> Remarks:
+        counts = [int(strata.max()) + 1 for strata in self.partitions(stage)]
+        asked = self.strata or _default_count(stage.study)
+        text = f"{max(counts):,} {'stratum' if max(counts) == 1 else 'strata'} of the score"
+        if min(counts) < max(counts):
+            text = f"{min(counts):,} to {text}"
+        if min(counts) < asked:
+            text += f", merged from {asked:,} that were tied or held too few rows"
+        nothing = max(counts) == 1 and len(ranking(stage).values) > 1
+        note = Note(text + (": it adjusted nothing." if nothing else "."), warn=nothing)
+        return Remarks(stage.question.estimand, (note,))
+
+
+@dataclass(frozen=True)
+class Exact(Estimator):
+    """Stratification on the distinct values of the propensity formula's variables."""
+
+    name = "exact"
+    support = Support(DISCRETE, default=False, needs_overlap=False)
+    citation = "Cochran 1968"
+
+    def partitions(self, stage: Stage) -> list[np.ndarray]:
+        sample = stage.study.sample
+
+        def cells() -> np.ndarray:
+            columns = [
+                sample.inputs[alias].categories().data for alias in sample.cohort.propensity_terms.inputs
+            ]
+            return sample.sorted(joint_codes([np.zeros(sample.n, dtype=np.intp), *columns]))
+
+        return [stage.study.once(self, cells)]
+
+    def _cells(self, stage: Stage) -> Cells:
+        cells = Cells.of(stage, self.partitions(stage)[0], stage.weights).complete()
+        if stage.kind == "full" and not raw(cells.target).any():
+            raise PsformulaError(
+                "Exact stratification has nothing to compare.",
+                f"None of the {counted(cells.target.shape[1], 'combination')} of the covariates holds every level.",
+                "Use a few discrete covariates, such as age groups, or an estimator that uses the score.",
+            )
+        return cells
+
+    def means(self, stage: Stage) -> list[Traced]:
+        return by_level(self._cells(stage).average())
+
+    def balancing_weights(self, stage: Stage) -> np.ndarray:
+        return self._cells(stage).row_weights(self.partitions(stage)[0], stage.study.codes)
+
+    def remarks(self, stage: Stage) -> Remarks:
+        estimand, left_out = stage.question.estimand, self.balancing_weights(stage) == 0
+        lost = int((left_out & (raw(stage.target)[0] > 1e-8)).sum())
+        if not lost:
+            return Remarks(estimand)
+        text = f"Left out {counted(lost)} of the target population, in cells that lack an exposure level."
+        return Remarks(f"{estimand} (restricted)", (Note(text, warn=True),))

@@ -1,0 +1,185 @@
+"""Every estimator's estimate and interval, for one study."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from psformula import limits
+from psformula.errors import Note, PsformulaError
+from psformula.estimators.base import Estimator, OwnInference, Sampling
+from psformula.inference.contrasts import Comparison, Interval, compare, percentile, require_defined, wald
+from psformula.inference.resampling import Replicates
+from psformula.models.autodiff import Traced, gradient, raw, trace
+from psformula.study.stage import Stage, by_level
+
+INFERENCE = ("auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive")
+RESAMPLING = ("jackknife", "bootstrap", "bayesian_bootstrap")
+
+
+class Settings(NamedTuple):
+    inference: str
+    draws: int
+    seed: int
+    conf_level: float
+    n_jobs: int | None
+
+
+@dataclass
+class Estimate:
+    """One estimator's comparisons, with ratios as logarithms. A failed one has NaN and its reason in `notes`."""
+
+    estimand: str
+    kind: str
+    values: np.ndarray
+    means: np.ndarray
+    interval: Interval
+    notes: list[Note] = field(default_factory=list)
+    draws: np.ndarray | None = None
+    #: Each row's influence, of shape (comparisons, n); kept for the jackknife and for clusters.
+    influence: np.ndarray | None = None
+    #: Whether poor overlap makes the row untrustworthy.
+    marked: bool = False
+
+    @classmethod
+    def failed(cls, estimand: str, comparisons: int, error: PsformulaError) -> "Estimate":
+        missing = np.full(comparisons, np.nan)
+        note = Note(" ".join(error.args))
+        return cls(estimand, "none", missing, missing[:0], Interval(*[missing] * 4), [note])
+
+
+class Estimation:
+    """Runs estimators on `stage`, whose case weights are traced."""
+
+    def __init__(self, stage: Stage, comparisons: Sequence[Comparison], settings: Settings) -> None:
+        self.stage, self.study, self.comparisons, self.settings = stage, stage.study, comparisons, settings
+        self.scale = stage.question.scale
+
+    def run(
+        self, estimators: dict[str, Estimator], strict: bool, automatic: Callable[[Estimator], str]
+    ) -> dict[str, Estimate]:
+        """`automatic` chooses an estimator's inference under "auto". If `strict`, a failure is an error."""
+        estimates = {}
+        for label, estimator in estimators.items():
+            try:
+                asked = automatic(estimator) if self.settings.inference == "auto" else self.settings.inference
+                estimates[label] = self._estimate(estimator, asked)
+            except PsformulaError as error:
+                if strict:
+                    raise
+                estimates[label] = Estimate.failed(self.stage.question.estimand, len(self.comparisons), error)
+        for kind in RESAMPLING:
+            waiting = {
+                k: e
+                for k, e in estimators.items()
+                if estimates[k].kind == kind and estimates[k].draws is None
+            }
+            if waiting:
+                replicates = Replicates.of(self.study, kind, self.settings.draws, self.settings.seed)
+                limits.DRAWS.check(replicates.count * len(waiting) * len(self.comparisons))
+                for label, draws in replicates.estimates(
+                    waiting, self.comparisons, self.settings.n_jobs
+                ).items():
+                    self._resampled(estimates[label], draws, replicates)
+        return estimates
+
+    def _estimate(self, estimator: Estimator, asked: str) -> Estimate:
+        support, plain = estimator.support_in(self.study), Stage(self.study)
+        valid = asked in support.inference or (asked == "naive" and "sandwich" in support.inference)
+        kind = asked if valid else support.inference[0]
+        own = estimator.own_inference(plain, Sampling(kind, self.settings.draws, self.settings.seed))
+        if own is not None:
+            estimate = self._from_own(own)
+        elif (
+            kind == "naive"
+            and support.conventional
+            and not self.study.weighted
+            and self.study.clusters is None
+        ):
+            with trace(np.zeros((1, self.study.n))) as noise:
+                estimate = self._from_influence(estimator, Stage(self.study, noise=noise), kind, 1)
+        else:
+            estimate = self._from_influence(estimator, self.stage, kind, self.study.weights)
+        remarks = estimator.remarks(self.stage)
+        estimate.estimand, estimate.notes = remarks.estimand, [*remarks.notes, *estimate.notes]
+        if not valid and self.settings.inference not in ("auto", "naive") and estimate.kind != "none":
+            name = asked.replace("_", " ").replace("bayesian", "Bayesian")
+            estimate.notes.append(
+                Note(f"The {name} is not valid for this estimator, which keeps its own error.")
+            )
+        return estimate
+
+    def _compared(self, means: Sequence[Traced]) -> tuple[list[Traced], np.ndarray, np.ndarray]:
+        compared = compare(means, self.comparisons, self.scale)
+        values, plain_means = (np.concatenate(list(map(raw, series))) for series in (compared, means))
+        require_defined(values, plain_means, self.scale)
+        return compared, values, plain_means
+
+    def _from_influence(
+        self, estimator: Estimator, stage: Stage, kind: str, weights: np.ndarray | float
+    ) -> Estimate:
+        """The sandwich: a row's influence is its weight times the estimate's derivative in that weight."""
+        compared, values, means = self._compared(estimator.means(stage))
+        clusters, errors, kept = self.study.clusters, np.full(len(values), np.nan), []
+        for k, value in enumerate(compared if "bootstrap" not in kind or clusters is not None else []):
+            if value is raw(value):
+                break
+            influence = (gradient(value) * weights)[0]
+            errors[k] = np.linalg.norm(influence if clusters is None else np.bincount(clusters, influence))
+            if kind == "jackknife" or clusters is not None:
+                kept.append(influence)
+        interval = wald(values, errors, self.settings.conf_level, stage.residual_df)
+        notes = (
+            []
+            if kind in RESAMPLING or np.isfinite(errors).all()
+            else [Note("No interval: the variance is not finite.")]
+        )
+        return Estimate("", kind, values, means, interval, notes, influence=np.array(kept) if kept else None)
+
+    def _from_own(self, own: OwnInference) -> Estimate:
+        with trace(own.means[None]) as means:
+            compared, values, _ = self._compared(by_level(means))
+            slopes = np.concatenate([gradient(value) for value in compared])
+        errors = np.full(len(values), np.nan)
+        if own.covariance is not None:
+            errors = np.sqrt(np.abs(np.vecdot(slopes @ own.covariance, slopes)))
+        estimate = Estimate(
+            "", own.kind, values, own.means, wald(values, errors, self.settings.conf_level), own.notes
+        )
+        if own.draws is not None:
+            self._from_draws(estimate, np.transpose(compare(list(own.draws.T), self.comparisons, self.scale)))
+        return estimate
+
+    def _from_draws(self, estimate: Estimate, draws: np.ndarray) -> None:
+        failed = ~np.isfinite(draws).all(axis=1)
+        estimate.draws = np.where(failed[:, None], np.nan, draws)
+        text = (
+            f"{failed.sum():,} of {len(draws):,} replicates failed (a model had no solution, the groups did not "
+            "overlap, or a ratio was undefined)"
+        )
+        if failed.mean() > 0.5 or (~failed).sum() < 2:
+            estimate.interval = Interval(*[np.full(draws.shape[1], np.nan)] * 4)
+            estimate.notes.append(Note(f"No interval: {text}.", warn=True))
+            return
+        estimate.interval = percentile(draws[~failed], self.settings.conf_level)
+        if failed.any():
+            estimate.notes.append(Note(f"{text}; the interval is from the rest.", warn=failed.mean() > 0.01))
+
+    def _resampled(self, estimate: Estimate, draws: np.ndarray, replicates: Replicates) -> None:
+        if replicates.kind != "jackknife":
+            self._from_draws(estimate, draws)
+            return
+        estimate.draws, failed = draws, ~np.isfinite(draws).all(axis=1)
+        if failed.any():
+            assert estimate.influence is not None
+            linear = estimate.values - np.transpose(
+                [np.bincount(replicates.units, row) for row in estimate.influence]
+            )
+            draws = np.where(failed[:, None], linear, draws)
+            text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed, and their first-order values stand in."
+            estimate.notes.append(Note(text, warn=failed.mean() > 0.05))
+        df = None if self.study.clusters is None else len(draws) - 1
+        estimate.interval = wald(
+            estimate.values, np.sqrt(len(draws) - 1) * draws.std(axis=0), self.settings.conf_level, df
+        )
