@@ -1,0 +1,1 @@
+"""The options of a call in; one finished analysis for each subgroup out."""

@@ -1,0 +1,122 @@
+"""The analysis of one set of rows: the whole cohort, or one subgroup of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from psformula import limits
+from psformula.diagnostics import screening
+from psformula.diagnostics.overlap import Strain, strains
+from psformula.errors import Note, PsformulaError
+from psformula.estimators.base import Estimator
+from psformula.estimators.catalogue import CATALOGUE, Selection
+from psformula.formula.cohort import Cohort
+from psformula.formula.sample import Sample
+from psformula.inference.automatic import is_thin
+from psformula.inference.contrasts import Comparison
+from psformula.inference.estimates import Estimate, Estimation, Settings
+from psformula.models.autodiff import raw, trace
+from psformula.study.positivity import check_positivity
+from psformula.study.stage import Stage
+from psformula.study.study import Question, Study
+from psformula.study.trimming import Trim, trimmed
+
+
+@dataclass
+class Subgroup:
+    """`value` is that of the `by` column. `study` is None where the subgroup could not be analysed."""
+
+    value: Any
+    study: Study | None
+    estimators: dict[str, Estimator] = field(default_factory=dict)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    failure: PsformulaError | None = None
+
+
+def by_subgroup(
+    cohort: Cohort, question: Question, trim: Trim | None, analyse: Callable[[Study], Subgroup], strict: bool
+) -> list[Subgroup]:
+    """`analyse` on each subgroup's own study. Unless `strict`, one that fails keeps its place."""
+
+    def run(rows: np.ndarray | None) -> Subgroup:
+        study = Study(Sample(cohort, rows), question)
+        return analyse(study if trim is None else trimmed(study, trim))
+
+    by = cohort.group("by")
+    if by is None:
+        return [run(None)]
+    limits.SUBGROUPS.check(len(by.levels or ()), f"by={cohort.name_of('by')!r}")
+    subgroups = []
+    for code, value in enumerate(by.levels or ()):
+        try:
+            subgroups.append(run(np.flatnonzero(by.data == code)))
+        except PsformulaError as error:
+            problem, *rest = error.args
+            failure = PsformulaError(f"Where {cohort.name_of('by')} = {value!r}: {problem}", *rest)
+            if strict:
+                raise failure from None
+            subgroups.append(Subgroup(value, None, failure=failure))
+        subgroups[-1].value = value
+    if all(subgroup.failure for subgroup in subgroups):
+        raise subgroups[0].failure  # type: ignore[misc]
+    return subgroups
+
+
+def _screen(stage: Stage, weights: bool) -> tuple[list[Strain], list[Note]]:
+    """Refuse data without overlap, and say where overlap or the inverse `weights`' balance is poor."""
+    check_positivity(stage)
+    found, notes = strains(stage), []
+    if strain := screening.poor_overlap(found):
+        notes.append(screening.overlap_note(stage, strain, found))
+    if weights:
+        notes += screening.balance_note(stage, raw(stage.balancing)[0], "weighting")
+    return found, notes
+
+
+def design(study: Study) -> Subgroup:
+    stage = Stage(study)
+    notes = _screen(stage, weights=True)[1]
+    return Subgroup(
+        None, study, {"ipw": CATALOGUE["ipw"]}, notes=[*study.notes, *screening.sample_notes(stage), *notes]
+    )
+
+
+def analyse(
+    study: Study,
+    selection: Selection,
+    comparisons: Sequence[Comparison],
+    settings: Settings,
+    was_trimmed: bool,
+) -> Subgroup:
+    estimators, strict = selection.applicable(study)
+    supports = [estimator.support_in(study) for estimator in estimators.values()]
+    with trace(study.weights) as weights:
+        stage = Stage(study, weights, score_known=settings.inference == "naive")
+        found, notes = [], []
+        if any(support.needs_overlap for support in supports) or study.question.target.overlap:
+            found, notes = _screen(stage, any(support.inverse_weights for support in supports))
+        effective = min((strain.effective for strain in found), default=np.inf)
+
+        def automatic(estimator: Estimator) -> str:
+            return "jackknife" if is_thin(study, estimator.support_in(study), effective) else "sandwich"
+
+        estimates = Estimation(stage, comparisons, settings).run(estimators, strict, automatic)
+        for (label, estimate), support in zip(estimates.items(), supports, strict=True):
+            if estimate.kind == "none":
+                continue
+            if found and support.inverse_weights and screening.poor_overlap(found):
+                estimate.marked = True
+                estimate.notes.append(Note(screening.MARK))
+            if support.needs_overlap and not support.inverse_weights:
+                implied = estimators[label].balancing_weights(stage)
+                if implied is not None:
+                    estimate.notes += screening.balance_note(stage, implied, estimators[label].name)
+            if was_trimmed:
+                estimate.estimand += " (trimmed)"
+            if study.clusters is None:
+                estimate.influence = None
+        notes = [*study.notes, *screening.sample_notes(stage), *notes]
+    return Subgroup(None, study, estimators, estimates, notes)

@@ -1,0 +1,1 @@
+"""Balance, overlap and sensitivity, as numbers."""

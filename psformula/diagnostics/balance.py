@@ -1,0 +1,215 @@
+"""Balance statistics, by cobalt's conventions."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from psformula.diagnostics.covariates import Covariate
+from psformula.models.autodiff import raw
+from psformula.study.stage import Stage
+from psformula.study.study import Study
+
+IMBALANCE = 0.1
+VARIANCE_RATIO_LIMIT = 2.0
+
+
+class Summary(NamedTuple):
+    """Weighted means and variances, of shape (weightings, arms, rows of the table)."""
+
+    means: np.ndarray
+    variances: np.ndarray
+    two_valued: bool
+
+
+class Weightings:
+    """Several sets of weights, of shape (E, n), each scaled to sum to 1 within each run of rows."""
+
+    def __init__(self, weights: np.ndarray, runs: Sequence[slice]) -> None:
+        self.runs = runs
+        self.shares = np.concatenate(
+            [weights[:, run] / weights[:, run].sum(axis=1, keepdims=True) for run in runs], axis=1
+        )
+        self.freedom = 1 - np.transpose([np.vecdot(self.shares[:, run], self.shares[:, run]) for run in runs])
+
+    def means(self, covariate: Covariate, factor: np.ndarray | None = None) -> np.ndarray:
+        """Of the covariate or of each category's indicator, times `factor`."""
+        shares, data = self.shares if factor is None else self.shares * factor, covariate.data
+        if covariate.categories is None:
+            return np.transpose([shares[:, run] @ data[run] for run in self.runs])[:, :, None]
+        count = len(covariate.categories)
+        return np.array([[np.bincount(data[run], row[run], count) for run in self.runs] for row in shares])
+
+    def summary(self, covariate: Covariate) -> Summary:
+        data, low, high = covariate.data, 0, 1
+        if covariate.categories is None:
+            low, high = data.min(), data.max()
+            if not _two_valued(data, low, high):
+                centre = data.mean()
+                centred = data - centre
+                first, second = (self.means(Covariate("", values)) for values in (centred, centred * centred))
+                return Summary(
+                    first + centre, np.maximum(second - first**2, 0) / self.freedom[:, :, None], False
+                )
+        means = np.clip(self.means(covariate), low, high)
+        variances = (means - low) * (high - means)
+        return Summary(means, np.where(variances > 1e-12 * (high - low) ** 2, variances, 0), True)
+
+
+def _two_valued(data: np.ndarray, low: float, high: float) -> bool:
+    return all(((part == low) | (part == high)).all() for part in (data[:50], data))
+
+
+def level_pairs(study: Study) -> list[tuple[int, int]]:
+    """Every pair as (level, reference), those against the study's reference first."""
+    base = study.question.reference
+    order = [base, *(level for level in range(len(study.arms)) if level != base)]
+    return [(second, first) for first, second in itertools.combinations(order, 2)]
+
+
+def denominator_text(study: Study) -> str:
+    target = study.question.target
+    if not study.discrete:
+        return "weighted covariance over the unweighted SDs"
+    if target.overlap:
+        return "the whole sample's SD under the overlap weights"
+    if target.focal is None:
+        return "the pooled unweighted SD (root of the mean of the arms' variances)"
+    return f"the unweighted SD where {study.exposure.describe(target.focal)}"
+
+
+def balance_table(
+    stage: Stage, covariates: Iterable[Covariate], weights: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """A row for each weighting ("unadjusted" first), covariate and pair of levels."""
+    study = stage.study
+    sets: list[np.ndarray] = [np.ones(study.n)]
+    places = {"unadjusted": 0}
+    for label, balancing in weights.items():
+        same = [k for k, known in enumerate(sets) if k and np.array_equal(known, balancing)]
+        places[label] = same[0] if same else len(sets)
+        sets += [] if same else [balancing]
+    measure = _Differences if study.discrete else _Correlations
+    statistics = measure(stage, Weightings(np.array(sets) * study.weights, study.arms))
+    found = [
+        (covariate.name, covariate.categories or (None,), statistics.of(covariate))
+        for covariate in covariates
+    ]
+    names = [(name, category) for name, categories, _ in found for category in categories]
+    keys = [(label, *name, *pair) for label in places for pair in statistics.labels for name in names]
+    table = pd.DataFrame(keys, columns=["estimator", "variable", "category", "level", "reference"])
+    for column in statistics.columns:
+        parts = [values[column] for *_, values in found]
+        table[column] = np.concatenate(parts, axis=2)[list(places.values())].ravel() if parts else []
+    return table
+
+
+class _Differences:
+    columns = ("mean_level", "mean_reference", "smd", "variance_ratio", "ks", "imbalanced", "note")
+
+    def __init__(self, stage: Stage, weightings: Weightings) -> None:
+        self.study, self.weightings, self.pairs = stage.study, weightings, level_pairs(stage.study)
+        levels = stage.study.exposure.levels
+        self.labels = [(levels[level], levels[reference]) for level, reference in self.pairs]
+        everyone = stage.study.weights * (raw(stage.balancing) if stage.question.target.overlap else 1)
+        self.whole = Weightings(everyone, [slice(None)])
+        self.signed = weightings.shares * np.where(stage.study.codes == 1, 1, -1)
+
+    def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
+        """Each column, of shape (weightings, pairs, categories)."""
+        means, variances, two_valued = self.weightings.summary(covariate)
+        level, reference = map(list, zip(*self.pairs, strict=True))
+        gaps, spread = means[:, level] - means[:, reference], self._spread(covariate, variances[0])
+        smd = np.where(spread > 0, gaps / spread, 0)
+        if two_valued:
+            span = 1 if covariate.categories else np.ptp(covariate.data) or 1
+            ratio, ks = np.full(gaps.shape, np.nan), np.abs(gaps) / span
+        else:
+            ratio, ks = variances[:, level] / variances[:, reference], self._ks(covariate.data)[:, :, None]
+        one_sided = (
+            two_valued & ((variances[0, level] == 0) | (variances[0, reference] == 0)) & (np.abs(gaps[0]) > 0)
+        )
+        note = np.where(spread == 0, "constant", np.where(one_sided, "seen in one arm only", ""))
+        flagged = (np.abs(smd) > IMBALANCE) | (np.abs(np.log(ratio)) > np.log(VARIANCE_RATIO_LIMIT))
+        flagged |= one_sided & (spread > 0) & (ks > 1e-6)
+        values = (
+            means[:, level],
+            means[:, reference],
+            smd,
+            ratio,
+            ks,
+            flagged,
+            np.broadcast_to(note, gaps.shape),
+        )
+        return dict(zip(self.columns, values, strict=True))
+
+    def _spread(self, covariate: Covariate, variances: np.ndarray) -> np.ndarray:
+        """The stated denominator or, where that is 0, the pooled and then the whole sample's SD."""
+        target = self.study.question.target
+        variance = variances.mean(axis=0)
+        if target.focal is not None:
+            variance = np.where(variances[target.focal] > 0, variances[target.focal], variance)
+        if target.overlap or not variance.all():
+            whole = self.whole.summary(covariate).variances[0, 0]
+            variance = np.where(
+                (whole > 1e-6 * variance) & (target.overlap | (variance == 0)), whole, variance
+            )
+        return np.sqrt(variance)
+
+    def _ks(self, data: np.ndarray) -> np.ndarray:
+        order = np.argsort(data)
+        ascending = data[order]
+        rising = ascending[1:] != ascending[:-1]
+        steps: Any = slice(None) if rising.all() else np.flatnonzero(rising)
+        if len(self.pairs) == 1:
+            gaps = (np.cumsum(np.take(row, order))[steps] for row in self.signed)
+            return np.array([[max(gap.max(), -gap.min())] for gap in gaps])
+        codes, distances = self.study.codes[order], []
+        for row in self.weightings.shares[:, order]:
+            cdf = [np.cumsum(row * (codes == level))[steps] for level in range(len(self.study.arms))]
+            distances.append([np.abs(cdf[level] - cdf[reference]).max() for level, reference in self.pairs])
+        return np.array(distances)
+
+
+class _Correlations:
+    columns = ("correlation", "imbalanced", "note")
+    labels = ((np.nan, np.nan),)
+
+    def __init__(self, stage: Stage, weightings: Weightings) -> None:
+        self.weightings = weightings
+        dose = weightings.summary(Covariate("", stage.study.sample.dose))
+        self.centred, self.variance = stage.study.sample.dose - dose.means[:, 0], dose.variances[0]
+
+    def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
+        spread = np.sqrt(self.weightings.summary(covariate).variances[0] * self.variance)
+        covariance = self.weightings.means(covariate, self.centred) / self.weightings.freedom[:, :, None]
+        correlation = np.where(spread > 0, covariance / spread, 0)
+        note = np.broadcast_to(np.where(spread == 0, "constant", ""), correlation.shape)
+        return dict(zip(self.columns, (correlation, np.abs(correlation) > IMBALANCE, note), strict=True))
+
+
+def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[str, float]:
+    """The propensity design's least balanced column, with its SMD or correlation: a screen in one pass."""
+    study, model = stage.study, stage.study.propensity
+    weights, loadings = (study.weights * balancing)[0], model.mixes[0]
+    centre = model.basis.loadings[:, 0]  # The constant, in the whitened basis.
+    loadings = loadings - np.outer(centre, centre @ loadings)
+    spread = np.linalg.norm(loadings, axis=0)
+    if study.discrete:
+        arms = list(zip(model.basis.arms, study.arms, strict=True))
+        means = np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ loadings
+        gaps, focal = np.ptp(means, axis=0), study.question.target.focal
+        variances = []
+        for (rows, _), count in zip(arms, study.sample.counts, strict=True):
+            second = rows.plain_gram @ loadings / count
+            variances.append(np.vecdot(loadings.T, second.T) - (centre @ second) ** 2)
+        variance = np.mean(variances, axis=0) if focal is None else variances[focal]
+        spread = np.where(variance > 1e-9 * spread**2, np.sqrt(np.abs(variance)), spread)
+    else:
+        dose = study.sample.dose
+        centred = weights * (dose - np.average(dose, weights=weights)) / weights.sum()
+        gaps = np.abs(model.basis.whole.matrix @ centred @ loadings) / dose.std()
+    scaled = np.where(model.kept & (spread > 1e-10 * model.sizes), gaps / spread, 0)
+    return model.columns[int(scaled.argmax())].name, float(scaled.max())

@@ -1,0 +1,57 @@
+"""The rows of a balance table: each variable as it stands in the data, then the formula's derived terms."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from psformula import limits
+from psformula.errors import label_of
+from psformula.formula.cleaning import Values
+from psformula.formula.sample import Sample
+from psformula.formula.syntax import RightSide
+
+
+class Covariate(NamedTuple):
+    """Numbers in the sample's sorted order, or codes for the `categories`."""
+
+    name: str
+    data: np.ndarray
+    categories: tuple[str, ...] | None = None
+
+
+def covariates(sample: Sample, side: RightSide) -> Iterator[Covariate]:
+    scope = sample.cohort.scope
+    side = RightSide(side.terms)
+
+    def covariate(name: str, values: Values, categorical: bool) -> Covariate:
+        if not categorical and values.levels is None:
+            return Covariate(name, sample.sorted(values.data))
+        coded = values.categories()
+        limits.COLUMNS.check(len(coded.levels or ()), f"The balance of {name}")
+        return Covariate(name, sample.sorted(coded.data), tuple(map(label_of, coded.levels or ())))
+
+    plain = [e for e in side.expressions if e.unwrapped(scope).is_bare]
+    factors = {e.inputs[0] for e in plain if not e.is_bare and sample.variable(e).levels is not None}
+    for alias in side.inputs:
+        yield covariate(scope.names[alias], sample.inputs[alias], alias in factors)
+    crossed = {column.term: [] for column in sample.columns(side)}  # type: ignore[var-annotated]
+    for column in sample.columns(side):
+        crossed[column.term].append(column)
+    for term, columns in crossed.items():
+        parts = columns[0].parts
+        if not parts or (len(parts) == 1 and parts[0].variable.expression.unwrapped(scope).is_bare):
+            continue
+        levels = parts[0].variable.levels
+        if len(parts) == 1 and levels is not None:
+            logical = isinstance(levels[0], bool)
+            data = parts[0].variable.data
+            yield covariate(
+                term,
+                Values(np.array(levels, dtype=float)[data], "number")
+                if logical
+                else Values(data, "category", levels),
+                False,
+            )
+        else:
+            yield from (Covariate(column.name, sample.product(column.parts)) for column in columns)

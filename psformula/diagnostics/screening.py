@@ -1,0 +1,85 @@
+"""What the main table must say of overlap and balance, in plain words."""
+
+import numpy as np
+
+from psformula.diagnostics.balance import IMBALANCE, worst_imbalance
+from psformula.diagnostics.overlap import Strain
+from psformula.errors import Note, counted
+from psformula.study.stage import Stage
+
+SEVERE_IMBALANCE = 0.25
+LEAST_SHARE = 0.3
+FEW_CLUSTERS = 30
+RARE_LEVEL = 20
+MARK = "Poor overlap: this estimate and its interval cannot be trusted."
+
+
+def poor_overlap(strains: list[Strain]) -> Strain | None:
+    """The arm, if any, whose weights leave it too small a share of its rows."""
+    worst = min(strains, key=lambda strain: min(strain.effective, strain.expected) / strain.rows)
+    return worst if min(worst.effective, worst.expected) < LEAST_SHARE * worst.rows else None
+
+
+def overlap_note(stage: Stage, strain: Strain, strains: list[Strain]) -> Note:
+    study = stage.study
+    if not study.discrete:
+        return Note(
+            f"Poor overlap: the covariates largely determine the dose. The weights leave an effective sample size of "
+            f"{strain.effective:,.0f} from {counted(study.n)}, and the weighting rows cannot be trusted. Prefer "
+            "ps_regression, g_estimation or stratification.",
+            warn=True,
+        )
+    sizes = "; ".join(
+        f"{s.effective:,.0f} of {s.rows:,} at {study.exposure.describe(s.level)}" for s in strains[:6]
+    )
+    return Note(
+        f"Poor overlap: some rows have almost no chance of {study.exposure.describe(strain.level)}. Effective sample "
+        f'sizes after weighting: {sizes}. Try estimand="ATO" or trim="crump", and see overlap().',
+        warn=True,
+    )
+
+
+def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]:
+    name, size = worst_imbalance(stage, balancing)
+    if not size > IMBALANCE:
+        return []
+    measure = "a standardised difference" if stage.study.discrete else "a correlation with the dose"
+    text = (
+        f"Poor balance after {method}: {name} keeps {measure} of {size:.2f}. See balance(), and try squares or "
+        "interactions in the propensity formula."
+    )
+    return [Note(text, warn=size > SEVERE_IMBALANCE)]
+
+
+def sample_notes(stage: Stage) -> list[Note]:
+    study, notes = stage.study, []
+    if study.clusters is not None and (clusters := int(study.clusters.max()) + 1) < FEW_CLUSTERS:
+        notes.append(
+            Note(f"Only {clusters} clusters: with so few, the intervals are approximate at best.", warn=True)
+        )
+    if study.discrete and (rarest := int(study.sample.counts.min())) < RARE_LEVEL:
+        level = study.exposure.describe(int(study.sample.counts.argmin()))
+        remedy = "Merge it with another level." if len(study.arms) > 2 else "Keep the models small."
+        notes.append(
+            Note(
+                f"A rare level: only {counted(rarest)} have {level}, so its results are fragile. {remedy}",
+                warn=True,
+            )
+        )
+    if study.exposure.kind == "binary" and study.known_scores is not None:
+        untreated, treated = (study.known_scores[1, arm].mean() for arm in study.arms)
+        if treated < untreated - 0.02:
+            text = f"The supplied scores are read as the probability of {study.exposure.describe(1)}, yet are lower there."
+            notes.append(Note(text, warn=True))
+    if not study.discrete:
+        dose = study.sample.dose
+        outside = [
+            p for p in study.question.points if isinstance(p, float) and not dose.min() <= p <= dose.max()
+        ]
+        if outside:
+            text = (
+                f"{', '.join(f'{p:g}' for p in outside[:6])} in `at` lies outside the observed doses "
+                f"({dose.min():g} to {dose.max():g}): estimates there are extrapolation."
+            )
+            notes.append(Note(text, warn=True))
+    return notes

@@ -1,0 +1,1 @@
+"""Result objects, tables, plots and the report."""

@@ -1,0 +1,68 @@
+"""The result of `propensity`: the design stage, which never sees the outcome."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from psformula.analysis.options import DesignOptions, design_question
+from psformula.analysis.subgroup import by_subgroup, design
+from psformula.errors import PsformulaWarning
+from psformula.estimators.matching import Matching
+from psformula.formula.cohort import Cohort
+from psformula.output.document import Document
+from psformula.output.fitted import Fitted
+from psformula.output.matched import MatchedSample
+
+
+class Propensity(Fitted):
+    """A fitted score to inspect and repair. Pass it to `ate` or `apo` in place of the first formula."""
+
+    def __init__(self, cohort: Cohort, options: DesignOptions) -> None:
+        question = design_question(cohort.exposure, options)
+        with np.errstate(all="ignore"):
+            super().__init__(
+                cohort, question, by_subgroup(cohort, question, options.trim, design, strict=False)
+            )
+        self._options = options
+
+    def match(
+        self,
+        neighbors: int | Matching = 1,
+        *,
+        estimand: str | None = None,
+        focal: Any = None,
+        replace: bool = True,
+        caliper: float | None = None,
+        distance: str = "score",
+        kernel: str | None = None,
+        bandwidth: float | None = None,
+        exact: str | Sequence[str] | None = None,
+        order: str = "descending",
+    ) -> MatchedSample:
+        """Match the rows, with the options of `Matching` or with one such estimator.
+
+        The `estimand` is this design's. If that was not chosen it is the ATE or, without replacement, the ATT.
+        """
+        estimator = neighbors
+        if not isinstance(estimator, Matching):
+            estimator = Matching(estimator, replace, caliper, distance, kernel, bandwidth, exact, order)
+        estimand = estimand or self._options.estimand or (None if estimator.replace else "ATT")
+        matched = MatchedSample(self._for_estimand(estimand, focal), estimator)
+        for note in matched._notes:
+            if note.warn:
+                warnings.warn(note.text, PsformulaWarning, stacklevel=2)
+        return matched
+
+    def _for_estimand(self, estimand: str | None, focal: Any) -> "Propensity":
+        if estimand == self._options.estimand and focal is None:
+            return self
+        focal = self._options.focal if focal is None else focal
+        return Propensity(self._cohort, replace(self._options, estimand=estimand, focal=focal))
+
+    def _document(self) -> Document:
+        overlap = self.overlap()._document()
+        notes = [f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self.notes]
+        return Document("Propensity score", overlap.header, overlap.grids, notes)
