@@ -198,18 +198,21 @@ def full_question(
         points, step = _slope_points(cohort)
         return replace(question, points=points), [Comparison(1, 0, (None, None), 2 * step)]
     if values is None:
-        low, high = np.quantile(exposure.values.data, GRID_RANGE)
-        values = list(
-            np.linspace(
-                *((low, high) if low < high else np.quantile(exposure.values.data, (0, 1))), GRID_POINTS
-            )
-        )
+        values = _dose_grid(exposure.values.data)
     require(all(map(is_number, values)), "at", at, "doses as numbers")
     require(reference is None or is_number(reference), "reference", reference, "a dose as a number")
     doses = tuple(dict.fromkeys(map(float, values if reference is None else [reference, *values])))
     return replace(question, points=doses), _comparisons(
         range(len(doses)), 0 if contrasts else None, doses, at
     )
+
+
+def _dose_grid(doses: np.ndarray) -> list[float]:
+    """Even steps over the central doses, rounded to about a hundredth of a step."""
+    low, high = np.quantile(doses, GRID_RANGE)
+    grid = np.linspace(*((low, high) if low < high else (doses.min(), doses.max())), GRID_POINTS)
+    rounded = grid.round(2 - int(np.floor(np.log10(grid[1] - grid[0]))))
+    return np.clip(rounded, doses.min(), doses.max()).tolist()
 
 
 def _comparisons(chosen: Any, base: int | None, labels: tuple[Any, ...], at: Any) -> list[Comparison]:

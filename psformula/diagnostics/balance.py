@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,8 +39,11 @@ class Weightings:
         shares, data = self.shares if factor is None else self.shares * factor, covariate.data
         if covariate.categories is None:
             return np.transpose([shares[:, run] @ data[run] for run in self.runs])[:, :, None]
-        count = len(covariate.categories)
-        return np.array([[np.bincount(data[run], row[run], count) for run in self.runs] for row in shares])
+        return self.totals(data, len(covariate.categories), shares)
+
+    def totals(self, codes: np.ndarray, count: int, shares: np.ndarray | None = None) -> np.ndarray:
+        shares = self.shares if shares is None else shares
+        return np.array([[np.bincount(codes[run], row[run], count) for run in self.runs] for row in shares])
 
     def summary(self, covariate: Covariate) -> Summary:
         data, low, high = covariate.data, 0, 1
@@ -115,7 +118,6 @@ class _Differences:
         self.labels = [(levels[level], levels[reference]) for level, reference in self.pairs]
         everyone = stage.study.weights * (raw(stage.balancing) if stage.question.target.overlap else 1)
         self.whole = Weightings(everyone, [slice(None)])
-        self.signed = weightings.shares * np.where(stage.study.codes == 1, 1, -1)
 
     def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
         """Each column, of shape (weightings, pairs, categories)."""
@@ -159,18 +161,31 @@ class _Differences:
         return np.sqrt(variance)
 
     def _ks(self, data: np.ndarray) -> np.ndarray:
-        order = np.argsort(data)
-        ascending = data[order]
-        rising = ascending[1:] != ascending[:-1]
-        steps: Any = slice(None) if rising.all() else np.flatnonzero(rising)
-        if len(self.pairs) == 1:
-            gaps = (np.cumsum(np.take(row, order))[steps] for row in self.signed)
-            return np.array([[max(gap.max(), -gap.min())] for gap in gaps])
-        codes, distances = self.study.codes[order], []
-        for row in self.weightings.shares[:, order]:
-            cdf = [np.cumsum(row * (codes == level))[steps] for level in range(len(self.study.arms))]
-            distances.append([np.abs(cdf[level] - cdf[reference]).max() for level, reference in self.pairs])
-        return np.array(distances)
+        """The largest gap between weighted distribution functions; exact, although few rows are sorted.
+
+        Histograms give the gap at each bin's edge, and a bound inside it. Only bins whose bound exceeds
+        the largest gap at an edge need a closer look.
+        """
+        shares, count = self.weightings.shares, len(data) // 64 + 1
+        level, reference = map(list, zip(*self.pairs, strict=True))
+        bins = ((data - data.min()) * ((count - 0.5) / np.ptp(data))).astype(np.intp)
+        masses = self.weightings.totals(bins, count)
+        reached = np.cumsum(masses, axis=2)
+        largest = np.abs(reached[:, level] - reached[:, reference]).max(axis=2)
+        middle = reached - masses / 2
+        bound = (
+            np.abs(middle[:, level] - middle[:, reference]) + (masses[:, level] + masses[:, reference]) / 2
+        )
+        open_bins = (bound > largest[:, :, None]).any(axis=(0, 1))
+        rows = np.flatnonzero(open_bins[bins])
+        rows = rows[np.argsort(data[rows])]
+        last_of_tie = np.flatnonzero(np.diff(data[rows], append=np.inf))
+        skipped = np.cumsum(masses * ~open_bins, axis=2)[:, :, bins[rows[last_of_tie]]]
+        codes = self.study.codes[rows]
+        for gaps, share, cdf in zip(largest, shares[:, rows], skipped, strict=True):
+            cdf += [np.cumsum(share * (codes == k))[last_of_tie] for k in range(len(cdf))]
+            gaps[:] = np.maximum(gaps, [np.abs(cdf[a] - cdf[b]).max(initial=0) for a, b in self.pairs])
+        return largest
 
 
 class _Correlations:

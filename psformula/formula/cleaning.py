@@ -38,9 +38,12 @@ class Values:
     def categories(self) -> "Values":
         """The same column, free of gaps, coded by the levels that occur in it."""
         if self.levels is None:
-            codes, numbers = pd.factorize(self.data, sort=True)
+            low, high = self.data.min(), self.data.max()
+            codes, numbers = self.data > low, [low, high]
+            if low == high or np.count_nonzero(self.data == high) < np.count_nonzero(codes):
+                codes, numbers = pd.factorize(self.data, sort=True)
             own_type = {"integer": int, "logical": bool}.get(self.kind, float)
-            return Values(codes, self.kind, tuple(map(own_type, numbers)))
+            return Values(codes.astype(np.intp, copy=False), self.kind, tuple(map(own_type, numbers)))
         used = np.bincount(self.data, minlength=len(self.levels)) > 0
         if used.all():
             return self

@@ -13,7 +13,7 @@ from psformula.inference.parallel import run_tasks
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
-BLOCK_CELLS, LARGEST_BLOCK_CELLS = 1 << 16, 1 << 20
+BLOCK_CELLS, LARGEST_BLOCK_CELLS = 1 << 17, 1 << 20
 MOST_SINGLE_UNITS, GROUPS = 2000, 200
 
 

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 
 from psformula.models.autodiff import Traced, attach, raw
 
-CHUNK_CELLS = 1 << 16
+CHUNK_CELLS = 1 << 15
 MOST_PRODUCT_CELLS = 1 << 24
 REDUNDANT = 1e-10
 
@@ -50,6 +50,8 @@ class Rows:
         if len(weights) > 1 and columns**2 * rows <= 2 * MOST_PRODUCT_CELLS:
             products, place = self._products
             return (weights @ products.T)[:, place]
+        if len(weights) == 1 and weights[0, 0] == weights[0, -1] and weights.min() == weights.max():
+            return weights[0, 0] * self.plain_gram[None]
         grams = np.zeros((len(weights), columns, columns))
         for chunk in _chunks(self.matrix):
             block = self.matrix[:, chunk]
@@ -87,6 +89,7 @@ class Basis:
         self.loadings += np.outer(self.loadings[:, 0], centre)
         self.whole = Rows(matrix[:rank])
         self.arms = [Rows(matrix[:rank, arm]) for arm in arms] if len(arms) > 1 else [self.whole]
+        self.whole.plain_gram = sum(arm.plain_gram for arm in self.arms)
         self.n = n
 
     def arm_roots(self) -> list[np.ndarray]:

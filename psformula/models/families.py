@@ -113,7 +113,7 @@ class Logit(Family):
         mean = np.negative(index)
         np.exp(mean, out=mean)
         mean += 1
-        return np.reciprocal(mean, out=mean)
+        return np.divide(1, mean, out=mean)
 
     def complement(self, index: np.ndarray) -> np.ndarray:
         """One minus the mean, exact in the upper tail."""

@@ -18,7 +18,8 @@ def linear_predictor(design: Operator | None, coef: Traced, extras: Sequence[Tra
     width = coef.shape[1] - len(extras)
     index = None if design is None else design.dot(coef[:, :width] if extras else coef)
     for k, extra in enumerate(extras, start=width):
-        index = coef[:, k : k + 1] * extra if index is None else index + coef[:, k : k + 1] * extra
+        term = coef[:, k : k + 1] * extra
+        index = term if index is None else index + term
     return index
 
 

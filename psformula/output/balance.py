@@ -13,6 +13,15 @@ from psformula.output.document import Document, Grid, Printable, fixed, number_f
 SIDE_BY_SIDE = 4
 
 
+def without_repeated_weights(table: pd.DataFrame, telling: str) -> tuple[pd.DataFrame, list[str]]:
+    """Without the estimators whose column `telling` repeats an earlier one's, and notes that name them."""
+    sharing: dict[bytes, list[str]] = {}
+    for label, rows in table.groupby("estimator", sort=False):
+        sharing.setdefault(b"" if label == "unadjusted" else rows[telling].to_numpy().tobytes(), []).append(label)
+    notes = [f"The weights of {first} are also those of {', '.join(rest)}." for first, *rest in sharing.values() if rest]
+    return table[table["estimator"].isin([labels[0] for labels in sharing.values()])], notes
+
+
 class Balance(Printable):
     """Covariate balance before and after adjustment. `denominator` says what standardises the differences."""
 
@@ -34,16 +43,7 @@ class Balance(Printable):
 
     def _distinct(self) -> tuple[pd.DataFrame, list[str]]:
         """The table with each set of weights once and a name for each row, and a note on those left out."""
-        table, sharing = self._table, {}  # type: ignore[var-annotated]
-        for label, rows in table.groupby("estimator", sort=False):
-            key = b"" if label == "unadjusted" else rows[self._measure].to_numpy().tobytes()
-            sharing.setdefault(key, []).append(label)
-        notes = [
-            f"The weights of {first} are also those of {', '.join(rest)}."
-            for first, *rest in sharing.values()
-            if rest
-        ]
-        shown = table[table["estimator"].isin([labels[0] for labels in sharing.values()])]
+        shown, notes = without_repeated_weights(self._table, self._measure)
         names = [
             v if pd.isna(c) else f"{v}: {c}"
             for v, c in zip(shown["variable"], shown["category"], strict=True)

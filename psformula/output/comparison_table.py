@@ -1,74 +1,86 @@
 """The layout of the table of estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from psformula.output.document import Grid, fixed, number_format, p_text
 
-MOST_CONTRAST_TABLES = 6
+MOST_CONTRAST_TABLES, CURVES_SIDE_BY_SIDE = 6, 3
+Record = dict[str, Any]
 
 
-def comparison_grids(
-    records: Sequence[dict[str, Any]], exposure: str, conf_level: float, scale: str | None
-) -> tuple[list[Grid], list[str]]:
-    """A grid for each contrast or, where those are many, for each estimator; and the numbered footnotes."""
-    by_contrast = len({row["contrast"] for row in records}) <= MOST_CONTRAST_TABLES
-    formatted = number_format(
-        [row["std_error"] for row in records]
-        if any(row["std_error"] > 0 for row in records)
-        else [row["estimate"] for row in records]
-    )
-    footnotes: dict[str, int] = {}
-    sections: dict[str, list[list[str]]] = {}
+class ComparisonTable:
+    """A grid for each contrast or, where those are many, a column for each estimator; and numbered footnotes."""
+
+    def __init__(self, records: Sequence[Record], exposure: str, conf_level: float, scale: str | None) -> None:
+        self.records, self.exposure, self.scale = records, exposure, scale
+        self.interval_name = f"{100 * conf_level:g}% CI"
+        errors = [row["std_error"] for row in records if row["std_error"] > 1e-12 * abs(row["estimate"])]
+        self.number = number_format(errors or [row["estimate"] for row in records])
+        texts = dict.fromkeys(text for row in records for text in self._note_texts(row))
+        self._numbers = {text: number for number, text in enumerate(texts, start=1)}
+        self.footnotes = [f"[{number}] {text}" for text, number in self._numbers.items()]
+
+    @staticmethod
+    def _note_texts(row: Record) -> list[str]:
+        return [f"{'Warning: ' * note.warn}{note.text}" for note in row["_estimate"].notes]
+
+    def _marks(self, row: Record) -> str:
+        return "! " * row["_estimate"].marked + ",".join(str(self._numbers[t]) for t in self._note_texts(row))
+
+    def _interval(self, row: Record) -> str:
+        return "" if pd.isna(row["conf_low"]) else f"{self.number(row['conf_low'])} to {self.number(row['conf_high'])}"
+
+    def grids(self) -> list[Grid]:
+        few = len({row["contrast"] for row in self.records}) <= MOST_CONTRAST_TABLES
+        return list(self._by_contrast() if few else self._by_estimator())
+
+    def _by_contrast(self) -> Iterator[Grid]:
+        columns = [
+            ("estimator", "l", lambda row: row["estimator"]),
+            ("estimand", "l", lambda row: row["estimand"]),
+            ("estimate", "r", lambda row: self.number(row["estimate"])),
+            ("SE" if self.scale in (None, "difference") else "SE(log)", "r", lambda row: self.number(row["std_error"])),
+            (self.interval_name, "r", self._interval),
+            *[("p", "r", lambda row: p_text(row["p_value"]))] * bool(self.scale),
+            ("inference", "l", lambda row: row["inference"]),
+            *[("note", "l", self._marks)] * bool(self.footnotes),
+        ]
+        headers, sides, cells = zip(*columns, strict=True)
+        for (where, contrast), rows in _grouped(self.records, "_where", "contrast").items():
+            caption = contrast if pd.isna(rows[0]["level"]) else f"{self.exposure} = {contrast}"
+            caption += f", where {where}" * bool(where)
+            yield Grid(caption, headers, [[cell(row) for cell in cells] for row in rows], "".join(sides))
+
+    def _by_estimator(self) -> Iterator[Grid]:
+        for (where,), records in _grouped(self.records, "_where").items():
+            curves = list(_grouped(records, "estimator").values())
+            names = [*(row["contrast"] for row in curves[0]), "estimand", "inference", "note"]
+            for start in range(0, len(curves), CURVES_SIDE_BY_SIDE):
+                shown = curves[start : start + CURVES_SIDE_BY_SIDE]
+                columns = [
+                    [f"{self.number(row['estimate'])} ({self._interval(row)})".replace("()", "") for row in rows]
+                    + [rows[0]["estimand"], rows[0]["inference"], self._marks(rows[0])]
+                    for rows in shown
+                ]
+                yield Grid(
+                    f"Estimate ({self.interval_name})" + f", where {where}" * bool(where),
+                    [self.exposure, *(rows[0]["estimator"] for rows in shown)],
+                    list(zip(names, *columns, strict=True)),
+                    "l" + "r" * len(shown),
+                )
+
+
+def _grouped(records: Sequence[Record], *keys: str) -> dict[tuple[str, ...], list[Record]]:
+    groups: dict[tuple[str, ...], list[Record]] = {}
     for row in records:
-        estimate = row["_estimate"]
-        texts = [f"{'Warning: ' * note.warn}{note.text}" for note in estimate.notes]
-        marks = ",".join(str(footnotes.setdefault(text, len(footnotes) + 1)) for text in texts)
-        contrast = row["contrast"] if pd.isna(row["level"]) else f"{exposure} = {row['contrast']}"
-        caption = contrast if by_contrast else row["estimator"]
-        dose = row["contrast"] if scale or not isinstance(row["level"], float) else f"{row['level']:.5g}"
-        sections.setdefault(", where ".join(filter(None, [caption, row["_where"]])), []).append(
-            [
-                row["estimator"] if by_contrast else dose,
-                row["estimand"],
-                formatted(row["estimate"]),
-                formatted(row["std_error"]),
-                ""
-                if pd.isna(row["conf_low"])
-                else f"{formatted(row['conf_low'])} to {formatted(row['conf_high'])}",
-                *([p_text(row["p_value"])] if scale else []),
-                row["inference"],
-                ("! " * estimate.marked + marks),
-            ]
-        )
-    error = "SE" if scale in (None, "difference") else "SE(log)"
-    headers = [
-        "estimator" if by_contrast else exposure,
-        "estimand",
-        "estimate",
-        error,
-        f"{100 * conf_level:g}% CI",
-    ]
-    headers += [*["p"] * bool(scale), "inference", "note"]
-    width = len(headers) - (not footnotes)
-    align = ("llrrr" + "r" * bool(scale) + "ll")[:width]
-    grids = [
-        Grid(caption, headers[:width], [row[:width] for row in rows], align)
-        for caption, rows in sections.items()
-    ]
-    return grids, [f"[{number}] {text}" for text, number in footnotes.items()]
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return groups
 
 
 def heterogeneity_grid(tests: pd.DataFrame, by: str) -> Grid:
-    rows = [
-        [r.estimator, r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)]
-        for r in tests.itertuples()
-    ]
-    return Grid(
-        f"Test that the effect does not differ by {by}",
-        ["estimator", "contrast", "chi-square", "df", "p"],
-        rows,
-        "llrrr",
-    )
+    rows = [[r.estimator, r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)] for r in tests.itertuples()]
+    headers = ["estimator", "contrast", "chi-square", "df", "p"]
+    return Grid(f"Test that the effect does not differ by {by}", headers, rows, "llrrr")

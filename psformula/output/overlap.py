@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from psformula.errors import label_of, require, require_choice
+from psformula.output.balance import without_repeated_weights
 from psformula.output.document import Document, Grid, Printable, fixed
 
 
@@ -37,6 +38,7 @@ class Overlap(Printable):
         return self._table.copy()
 
     def _document(self) -> Document:
+        shown, notes = without_repeated_weights(self._table, "ess")
         keys = [*filter(None, [self._by]), "estimator", *["level"] * bool(self._table["level"].notna().any())]
         rows = [
             [
@@ -47,11 +49,11 @@ class Overlap(Printable):
                 f"{row['max_share']:.1%}",
                 f"{row['min_score']:.3g} to {row['max_score']:.3g}",
             ]
-            for row in self._table.to_dict("records")
+            for row in shown.to_dict("records")
         ]
         headers = [*keys, "rows", "effective size", "largest weight", "its share", "scores"]
         return Document(
-            "Overlap", self._header, [Grid("", headers, rows, "l" * len(keys) + "rrrrr")], self._notes
+            "Overlap", self._header, [Grid("", headers, rows, "l" * len(keys) + "rrrrr")], [*notes, *self._notes]
         )
 
     def plot(

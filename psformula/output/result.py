@@ -17,7 +17,7 @@ from psformula.formula.cohort import Cohort
 from psformula.inference.contrasts import Comparison
 from psformula.inference.estimates import Estimate, Settings
 from psformula.inference.subgroups import heterogeneity
-from psformula.output.comparison_table import comparison_grids, heterogeneity_grid
+from psformula.output.comparison_table import ComparisonTable, heterogeneity_grid
 from psformula.output.document import Document
 from psformula.output.fitted import Fitted
 from psformula.output.matched import MatchedSample
@@ -124,15 +124,11 @@ class Result(Fitted):
     def _quantity(self) -> str:
         outcome = self._cohort.outcome
         assert outcome is not None
-        risk = outcome.event is not None
-        of = f"the risk of {outcome.label} = {label_of(outcome.event)}" if risk else f"mean {outcome.label}"
-        if self._scale is None:
-            return f"Average potential outcome: {of}"
-        return {
-            "difference": f"Difference in {of}",
-            "ratio": f"Ratio of {of}",
-            "odds_ratio": f"Odds ratio for {of.removeprefix('the risk of ')}",
-        }[self._scale]
+        if outcome.event is not None:
+            names = {"difference": "Risk difference", "ratio": "Risk ratio", "odds_ratio": "Odds ratio"}
+            return f"{names.get(str(self._scale), 'Standardised risk')} for {outcome.label} = {label_of(outcome.event)}"
+        names = {"difference": "Difference in mean", "ratio": "Ratio of mean", "odds_ratio": "Odds ratio of mean"}
+        return f"{names.get(str(self._scale), 'Average potential outcome of')} {outcome.label}"
 
     def _header(self) -> list[tuple[str, str]]:
         propensity, *others = self._design_header()
@@ -151,9 +147,10 @@ class Result(Fitted):
         return [*header, *others]
 
     def _document(self) -> Document:
-        grids, footnotes = comparison_grids(
+        table = ComparisonTable(
             self._records, self._cohort.exposure.label, self.conf_level, self._scale
         )
+        grids, footnotes = table.grids(), table.footnotes
         notes = [*footnotes, *(f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self.notes)]
         if self._settings.inference == "naive":
             notes.append(

@@ -1,0 +1,43 @@
+"""The works that estimators and reports cite, by their short citations."""
+
+REFERENCES = {
+    "Abadie and Imbens 2016": "Matching on the estimated propensity score. Econometrica 84, 781-807.",
+    "Austin 2009": "Balance diagnostics for comparing the distribution of baseline covariates between treatment "
+    "groups in propensity-score matched samples. Statistics in Medicine 28, 3083-3107.",
+    "Bang and Robins 2005": "Doubly robust estimation in missing data and causal inference models. "
+    "Biometrics 61, 962-973.",
+    "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational "
+    "studies. Biometrics 24, 295-313.",
+    "Efron 1979": "Bootstrap methods: another look at the jackknife. Annals of Statistics 7, 1-26.",
+    "Hainmueller 2012": "Entropy balancing for causal effects. Political Analysis 20, 25-46.",
+    "Hirano and Imbens 2004": "The propensity score with continuous treatments. In Gelman and Meng (eds.), Applied "
+    "Bayesian Modeling and Causal Inference from Incomplete-Data Perspectives, 73-84. Wiley.",
+    "Imai and Ratkovic 2014": "Covariate balancing propensity score. Journal of the Royal Statistical Society B "
+    "76, 243-263.",
+    "Imai and van Dyk 2004": "Causal inference with general treatment regimes: generalizing the propensity score. "
+    "Journal of the American Statistical Association 99, 854-866.",
+    "Kennedy, Ma, McHugh and Small 2017": "Non-parametric methods for doubly robust estimation of continuous "
+    "treatment effects. Journal of the Royal Statistical Society B 79, 1229-1245.",
+    "Robins 1986": "A new approach to causal inference in mortality studies with a sustained exposure period. "
+    "Mathematical Modelling 7, 1393-1512.",
+    "Robins, Hernán and Brumback 2000": "Marginal structural models and causal inference in epidemiology. "
+    "Epidemiology 11, 550-560.",
+    "Robins, Mark and Newey 1992": "Estimating exposure effects by modelling the expectation of exposure "
+    "conditional on confounders. Biometrics 48, 479-495.",
+    "Robins, Rotnitzky and Zhao 1994": "Estimation of regression coefficients when some regressors are not always "
+    "observed. Journal of the American Statistical Association 89, 846-866.",
+    "Rosenbaum and Rubin 1983": "The central role of the propensity score in observational studies for causal "
+    "effects. Biometrika 70, 41-55.",
+    "Rosenbaum and Rubin 1984": "Reducing bias in observational studies using subclassification on the propensity "
+    "score. Journal of the American Statistical Association 79, 516-524.",
+    "Rubin 1981": "The Bayesian bootstrap. Annals of Statistics 9, 130-134.",
+    "Stefanski and Boos 2002": "The calculus of M-estimation. The American Statistician 56, 29-38.",
+    "Stephens, Nobre, Moodie and Schmidt 2023": "Causal inference under mis-specification: adjustment based on "
+    "the propensity score. Bayesian Analysis 18, 639-694.",
+    "van der Laan and Rubin 2006": "Targeted maximum likelihood learning. International Journal of "
+    "Biostatistics 2(1), article 11.",
+    "VanderWeele and Ding 2017": "Sensitivity analysis in observational research: introducing the E-value. "
+    "Annals of Internal Medicine 167, 268-274.",
+    "Wooldridge 2007": "Inverse probability weighted estimation for general missing data problems. Journal of "
+    "Econometrics 141, 1281-1301.",
+}

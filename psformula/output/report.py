@@ -1,0 +1,90 @@
+"""Writing a study's report to a file."""
+
+import base64
+import io
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from psformula.errors import PsformulaError, require
+from psformula.output import report_text as text
+from psformula.output.document import escape_markdown
+from psformula.output.result import Result
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    png: bytes
+
+    @classmethod
+    def of(cls, name: str, caption: str, plot: Callable[[Any], Any]) -> "Picture":
+        figure, stream = Figure(), io.BytesIO()
+        plot(figure)
+        figure.savefig(stream, format="png", dpi=140, metadata={"Software": None})
+        return cls(name, caption, stream.getvalue())
+
+    def encoded(self) -> str:
+        return base64.b64encode(self.png).decode()
+
+
+def _sections(result: Result) -> dict[str, list[Any]]:
+    """Each heading's paragraphs, tables and pictures."""
+    balance, overlap = result.balance(), result.overlap()
+    methods = text.methods(result)
+    return {
+        "Question": text.question(result),
+        "Rows": [text.flow(result)],
+        "Overlap": [
+            text.tables_of(overlap),
+            Picture.of("overlap", "The propensity score by exposure.", overlap.plot),
+        ],
+        "Balance before and after adjustment": [
+            ": ".join(balance._document().header[-1]) + ".",
+            text.tables_of(balance),
+            Picture.of(
+                "balance", "Balance of each covariate. The grey band is the usual limit.", balance.plot
+            ),
+        ],
+        "Estimates": [text.tables_of(result), Picture.of("estimates", f"{result._quantity()}.", result.plot)],
+        "Sensitivity to unmeasured confounding": text.sensitivity(result),
+        "Assumptions": [text.assumptions(result, balance, overlap)],
+        "Methods": [methods],
+        "References": text.references(methods),
+        "Reproducibility": [text.versions(result)],
+    }
+
+
+def write_report(result: Result, path: str | PathLike[str]) -> Path:
+    suffix = Path(path).suffix.lower() if isinstance(path, str | PathLike) else ""
+    require(
+        suffix in (".html", ".htm", ".md", ".markdown"), "path", path, "a file name that ends in .html or .md"
+    )
+    path, as_html = Path(path).expanduser(), suffix.startswith(".htm")
+    environment = Environment(
+        loader=PackageLoader("psformula.output"),
+        autoescape=as_html,
+        trim_blocks=True,
+        undefined=StrictUndefined,
+    )
+    environment.filters["markdown"] = escape_markdown
+    sections = _sections(result)
+    template = environment.get_template("report.html.jinja" if as_html else "report.md.jinja")
+    try:
+        path.write_text(
+            template.render(title=text.title(result), sections=sections, stem=path.stem), encoding="utf-8"
+        )
+        for block in () if as_html else (block for blocks in sections.values() for block in blocks):
+            if isinstance(block, Picture):
+                path.with_name(f"{path.stem}-{block.name}.png").write_bytes(block.png)
+    except OSError as error:
+        raise PsformulaError(
+            "The report cannot be written.",
+            f"{error}.",
+            "Name a file in a folder that exists and is writable.",
+        ) from error
+    return path

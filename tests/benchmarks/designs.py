@@ -1,0 +1,76 @@
+"""Generators for the coverage study, each with its true effects."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+EXPOSURE_SLOPES = np.array([0.5, -0.4, 0.3, 0.0])
+OUTCOME_SLOPES = np.array([1.0, 0.5, 0.5, 1.0])
+
+
+def frame(x, **columns):
+    return pd.DataFrame({**{f"x{k + 1}": column for k, column in enumerate(x.T)}, **columns})
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Normal covariates and a logistic exposure, whose log odds have an SD of 0.71 times `strength`."""
+
+    strength: float = 1.0
+    outcome: str = "constant"
+    covariates: int = 4
+    intercept: float = -0.4
+
+    @property
+    def formula(self):
+        return "z ~ " + " + ".join(f"x{k + 1}" for k in range(self.covariates))
+
+    def population(self, n, rng):
+        """The covariates, the score and both mean potential outcomes."""
+        x = rng.standard_normal((n, self.covariates))
+        repeats = self.covariates // 4
+        exposure, risk = (
+            x @ np.tile(s, repeats) / np.sqrt(repeats) for s in (EXPOSURE_SLOPES, OUTCOME_SLOPES)
+        )
+        if self.outcome == "rare":
+            means = expit(-3.2 + 0.5 * risk), expit(-2.7 + 0.5 * risk)
+        else:
+            means = risk, risk + 1 + (x[:, 0] if self.outcome == "varying" else 0)
+        return x, expit(self.intercept + self.strength * exposure), means
+
+    def __call__(self, n, rng):
+        x, score, means = self.population(n, rng)
+        z = rng.binomial(1, score)
+        mean = np.where(z, means[1], means[0])
+        return frame(x, z=z, y=rng.binomial(1, mean) if self.outcome == "rare" else rng.normal(mean))
+
+
+@cache
+def true_effects(design):
+    _, score, (untreated, treated) = design.population(2_000_000, np.random.default_rng(0))
+    tilts = {"ATE": None, "ATT": score, "ATO": score * (1 - score)}
+    return {name: float(np.average(treated - untreated, weights=tilt)) for name, tilt in tilts.items()}
+
+
+def three_levels(n, rng):
+    """Levels b and c add 1 and 2."""
+    x = rng.standard_normal((n, 4))
+    log_odds = np.outer(x @ EXPOSURE_SLOPES, [0, 0.7, -0.5]) + np.outer(x[:, 3], [0, 0, 0.3])
+    z = (log_odds + rng.gumbel(size=(n, 3))).argmax(axis=1)
+    return frame(x, z=np.array(["a", "b", "c"])[z], y=rng.normal(x @ OUTCOME_SLOPES + z))
+
+
+@dataclass(frozen=True)
+class Dose:
+    """Each unit adds 1. The covariates explain the share `explained` of the dose's variance."""
+
+    explained: float
+
+    def __call__(self, n, rng):
+        x = rng.standard_normal((n, 4))
+        index = x @ EXPOSURE_SLOPES / np.linalg.norm(EXPOSURE_SLOPES)
+        z = rng.normal(np.sqrt(self.explained) * index, np.sqrt(1 - self.explained))
+        return frame(x, z=z, y=rng.normal(x @ OUTCOME_SLOPES + z))

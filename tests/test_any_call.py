@@ -1,0 +1,107 @@
+"""Whatever is asked of whatever data: finite numbers, a row with a reason, or a PsformulaError."""
+
+import os
+import warnings
+
+import numpy as np
+from helpers import cohort
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import psformula as psf
+from psformula.estimators.catalogue import CATALOGUE
+
+pick = st.sampled_from
+examples = settings(
+    max_examples=int(os.environ.get("PSFORMULA_EXAMPLES", 150)),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+TERMS = ["x", "v", "g", "k", "factor(k)", "x:g", "g*k", "I(x^2)", "bs(v, df=4)", "cut(x, 3)", "log(k)", "offset(v)", "1", "0"]
+CHANGES = {
+    "gaps": lambda c: c.where(c.index % 7 > 0),
+    "constant": lambda c: c.iloc[[0] * len(c)].set_axis(c.index),
+    "nearly constant": lambda c: c.where(c.index < 3, c.iloc[0]),
+    "category": lambda c: c.astype("category"),
+    "object": lambda c: c.astype(object),
+    "text": lambda c: c.astype(str),
+    "nullable": lambda c: c.convert_dtypes(),
+    "huge": lambda c: c * 1e100 if c.dtype == float else c,
+    "tiny": lambda c: c * 1e-100 if c.dtype == float else c,
+    "outlier": lambda c: c.where(c.index != 1, 1e7) if c.dtype == float else c,
+    "rounded": lambda c: c.round() if c.dtype == float else c,
+}
+CONFIGURED = [
+    psf.Matching(3, caliper=0.3, exact="g"),
+    psf.Matching(replace=False, distance="mahalanobis"),
+    psf.Matching(distance="mahalanobis", exact="k"),
+    psf.Matching(kernel="epanechnikov"),
+    psf.Matching(kernel="gaussian", distance="logit"),
+    psf.Stratification(5),
+    psf.IPW(0.9),
+    psf.PSRegression("ns(ps, 3) + cut(ps, 2)"),
+    psf.PSRegression(score="density"),
+    psf.BangRobins("contrast"),
+]
+SHARED = {
+    "estimators": pick([*CATALOGUE, *CONFIGURED]),
+    "inference": pick(["sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"]),
+}
+RARER = st.lists(
+    pick([{"weights": "w"}, {"cluster": "site"}, {"by": "g"}, {"family": "poisson"}, {"family": "gamma"}, {"scale": "ratio"}]), max_size=2
+)
+BY_EXPOSURE = {
+    "t": [{}, {"estimand": "ATT"}, {"estimand": "ATC", "link": "cloglog"}, {"estimand": "ATO", "link": "probit"}, {"trim": "crump"}, {"scores": 0.5}],
+    "arm": [{}, {"estimand": "ATT", "focal": "b"}, {"estimand": "ATO"}, {"trim": (0.1, 0.9)}, {"reference": "c"}],
+    "dose": [{}, {"at": [0, 1]}, {"at": [-50, 0, 0.5]}, {"scores": "v"}],
+}  # fmt: skip
+
+
+@st.composite
+def calls(draw):
+    data = cohort(draw(pick([6, 15, 40, 120, 120])), draw(st.integers(0, 50)))
+    for name, change in draw(st.lists(st.tuples(pick(list(data)), pick(list(CHANGES))), max_size=2)):
+        data[name] = CHANGES[change](data[name])
+    z, y = draw(pick(["t", *BY_EXPOSURE])), draw(pick(["y", "event", "count", "cost"]))
+    terms = st.lists(pick(TERMS), min_size=1, max_size=3).map(" + ".join)
+    right = draw(pick(["{z}", "{z}", "{z} + {terms}", "{z} * ({terms})", "poly({z}, 2)", "{z}:x"])).format(z=z, terms=draw(terms))
+    options = draw(st.fixed_dictionaries({}, optional=SHARED)) | draw(pick(BY_EXPOSURE[z]))
+    options |= {key: value for option in draw(RARER) for key, value in option.items()}
+    call = psf.ate if {"scale", "reference"} & set(options) else draw(pick([psf.ate, psf.apo]))
+    return call, f"{z} ~ {draw(terms)}", f"{y} ~ {right}", data, options
+
+
+def attempt(action):
+    try:
+        with warnings.catch_warnings(action="error"):
+            warnings.simplefilter("ignore", psf.PsformulaWarning)
+            return action()
+    except psf.PsformulaError as error:
+        assert len(error.args) == 3
+        return None
+
+
+@examples
+@given(calls())
+def test_calls(arguments):
+    call, propensity, outcome, data, options = arguments
+    result = attempt(lambda: call(propensity, outcome, data, draws=12, seed=1, **options))
+    if result is None:
+        return
+    table = result.tidy()
+    finite = np.isfinite(table[["estimate", "std_error", "conf_low", "conf_high"]]).all(axis=1)
+    assert (finite | table["note"].str.contains(r"No interval|cannot|not |no |too |Too ")).all()
+    for member in ("scores", "draws", "propensity_model", "outcome_model"):
+        attempt(lambda member=member: getattr(result, member))
+    for method in ("__repr__", "balance", "overlap", "weights", "evalue", "strata"):
+        attempt(lambda method=method: str(getattr(result, method)()))
+
+
+@examples
+@given(st.lists(pick([*"xvgkt10.+-*:/^()|~`'\", $[]{}=<!&%", "I(", "log(", "C(", "%in%", "bs(", " + ", "2"]), max_size=9))
+def test_formula_text(pieces):
+    data = cohort(60)[["t", "x", "v", "g", "k", "y"]]
+    result = attempt(lambda: psf.ate("t ~ " + "".join(pieces), "y ~ t", data, estimators="ipw", inference="sandwich"))
+    assert result is None or np.isfinite(result.tidy()["estimate"]).all()
