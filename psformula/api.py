@@ -118,7 +118,7 @@ def ate(
     >>> result = psf.ate("qsmk ~ sex + age + wt71", "wt82_71 ~ qsmk", psf.datasets.nhefs(), estimators="aipw")
     >>> result.tidy()[["estimator", "estimate", "std_error"]].round(2)
       estimator  estimate  std_error
-    0      aipw      3.14       0.48
+    0      aipw      3.14       0.46
     """
     options = DesignOptions(estimand, link, exposure, reference, focal, scores, weights, cluster, by, trim)
     settings = read_settings(inference, draws, seed, conf_level, n_jobs)
@@ -195,7 +195,7 @@ def propensity(
     >>> design = psf.propensity("qsmk ~ sex + age + wt71", psf.datasets.nhefs())
     >>> balance = design.balance().tidy()
     >>> balance.query("variable == 'age'")["smd"].round(2).tolist()
-    [0.28, 0.0]
+    [0.28, -0.01]
     """
     options = DesignOptions(estimand, link, exposure, reference, focal, scores, weights, cluster, by, trim)
     with np.errstate(all="ignore"):

@@ -5,6 +5,10 @@ from typing import NamedTuple
 from psformula.errors import PsformulaError
 
 
+class PastLimit(PsformulaError):
+    """It ends the whole call, where another failure would only leave a row empty."""
+
+
 class Limit(NamedTuple):
     most: int
     what: str
@@ -12,9 +16,9 @@ class Limit(NamedTuple):
 
     def check(self, size: float, context: str = "The call") -> None:
         if size > self.most:
-            raise PsformulaError(
+            raise PastLimit(
                 f"Too many {self.what}: the limit is {self.most:,}.",
-                f"{context} needs {int(min(size, 1e18)):,}.",
+                f"{context} needs at least {int(min(size, 1e18)):,}.",
                 self.remedy,
             )
 

@@ -19,7 +19,22 @@ examples = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-TERMS = ["x", "v", "g", "k", "factor(k)", "x:g", "g*k", "I(x^2)", "bs(v, df=4)", "cut(x, 3)", "log(k)", "offset(v)", "1", "0"]
+TERMS = [
+    "x",
+    "v",
+    "g",
+    "k",
+    "factor(k)",
+    "x:g",
+    "g*k",
+    "I(x^2)",
+    "bs(v, df=4)",
+    "cut(x, 3)",
+    "log(k)",
+    "offset(v)",
+    "1",
+    "0",
+]
 CHANGES = {
     "gaps": lambda c: c.where(c.index % 7 > 0),
     "constant": lambda c: c.iloc[[0] * len(c)].set_axis(c.index),
@@ -50,7 +65,17 @@ SHARED = {
     "inference": pick(["sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"]),
 }
 RARER = st.lists(
-    pick([{"weights": "w"}, {"cluster": "site"}, {"by": "g"}, {"family": "poisson"}, {"family": "gamma"}, {"scale": "ratio"}]), max_size=2
+    pick(
+        [
+            {"weights": "w"},
+            {"cluster": "site"},
+            {"by": "g"},
+            {"family": "poisson"},
+            {"family": "gamma"},
+            {"scale": "ratio"},
+        ]
+    ),
+    max_size=2,
 )
 BY_EXPOSURE = {
     "t": [{}, {"estimand": "ATT"}, {"estimand": "ATC", "link": "cloglog"}, {"estimand": "ATO", "link": "probit"}, {"trim": "crump"}, {"scores": 0.5}],
@@ -66,7 +91,9 @@ def calls(draw):
         data[name] = CHANGES[change](data[name])
     z, y = draw(pick(["t", *BY_EXPOSURE])), draw(pick(["y", "event", "count", "cost"]))
     terms = st.lists(pick(TERMS), min_size=1, max_size=3).map(" + ".join)
-    right = draw(pick(["{z}", "{z}", "{z} + {terms}", "{z} * ({terms})", "poly({z}, 2)", "{z}:x"])).format(z=z, terms=draw(terms))
+    right = draw(pick(["{z}", "{z}", "{z} + {terms}", "{z} * ({terms})", "poly({z}, 2)", "{z}:x"])).format(
+        z=z, terms=draw(terms)
+    )
     options = draw(st.fixed_dictionaries({}, optional=SHARED)) | draw(pick(BY_EXPOSURE[z]))
     options |= {key: value for option in draw(RARER) for key, value in option.items()}
     call = psf.ate if {"scale", "reference"} & set(options) else draw(pick([psf.ate, psf.apo]))
@@ -92,7 +119,10 @@ def test_calls(arguments):
         return
     table = result.tidy()
     finite = np.isfinite(table[["estimate", "std_error", "conf_low", "conf_high"]]).all(axis=1)
-    assert (finite | table["note"].str.contains(r"No interval|cannot|not |no |too |Too ")).all()
+    explained = table["note"].str.contains("No interval") | (
+        (table["inference"] == "none") & (table["note"] != "")
+    )
+    assert (finite | explained).all()
     for member in ("scores", "draws", "propensity_model", "outcome_model"):
         attempt(lambda member=member: getattr(result, member))
     for method in ("__repr__", "balance", "overlap", "weights", "evalue", "strata"):
@@ -100,8 +130,15 @@ def test_calls(arguments):
 
 
 @examples
-@given(st.lists(pick([*"xvgkt10.+-*:/^()|~`'\", $[]{}=<!&%", "I(", "log(", "C(", "%in%", "bs(", " + ", "2"]), max_size=9))
+@given(
+    st.lists(
+        pick([*"xvgkt10.+-*:/^()|~`'\", $[]{}=<!&%", "I(", "log(", "C(", "%in%", "bs(", " + ", "2"]),
+        max_size=9,
+    )
+)
 def test_formula_text(pieces):
     data = cohort(60)[["t", "x", "v", "g", "k", "y"]]
-    result = attempt(lambda: psf.ate("t ~ " + "".join(pieces), "y ~ t", data, estimators="ipw", inference="sandwich"))
+    result = attempt(
+        lambda: psf.ate("t ~ " + "".join(pieces), "y ~ t", data, estimators="ipw", inference="sandwich")
+    )
     assert result is None or np.isfinite(result.tidy()["estimate"]).all()

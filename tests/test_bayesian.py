@@ -24,9 +24,17 @@ def quadrature(data, z, name, covariate, score_sd=np.inf):
         inverse = np.linalg.inv(w.swapaxes(1, 2) @ w)
         beta = (inverse @ (y @ w)[:, :, None])[:, :, 0]
         rss, df = ((y - (w @ beta[:, :, None])[:, :, 0]) ** 2).sum(axis=1), n - w.shape[2]
-        own = (exposure * index - np.logaddexp(0, index)).sum(axis=1) if binary else -n / 2 * np.log(((exposure - index) ** 2).sum(axis=1))
+        own = (
+            (exposure * index - np.logaddexp(0, index)).sum(axis=1)
+            if binary
+            else -n / 2 * np.log(((exposure - index) ** 2).sum(axis=1))
+        )
         feedback = np.linalg.slogdet(inverse)[1] / 2 - df / 2 * np.log(rss)
-        return own - (gamma[:, 1] / score_sd) ** 2 / 2 + feedback * (name == "joint"), beta[:, 0], inverse[:, 0, 0] * rss / (df - 2)
+        return (
+            own - (gamma[:, 1] / score_sd) ** 2 / 2 + feedback * (name == "joint"),
+            beta[:, 0],
+            inverse[:, 0, 0] * rss / (df - 2),
+        )
 
     log_mass, mean, variance = given(gamma)
     mass = np.exp(log_mass - log_mass.max())
@@ -40,9 +48,15 @@ def quadrature(data, z, name, covariate, score_sd=np.inf):
 @pytest.mark.parametrize("z", ["t", "dose"])
 @pytest.mark.parametrize(("covariate", "score_sd"), [(None, None), ("v", 1.0)])
 def test_posteriors(estimator, z, covariate, score_sd):
-    data = cohort(150).assign(dose=lambda d: d["dose"] + d["x"], t=lambda d: 1 * (d["dose"] > 0), y=lambda d: d["y"] + d["x"] ** 3)
+    data = cohort(150).assign(
+        dose=lambda d: d["dose"] + d["x"], t=lambda d: 1 * (d["dose"] > 0), y=lambda d: d["y"] + d["x"] ** 3
+    )
     outcome = f"y ~ {z}" + f" + {covariate}" * bool(covariate)
-    row = psf.ate(f"{z} ~ x", outcome, data, estimators=estimator(score_prior_sd=score_sd), draws=6000, seed=1).tidy().iloc[0]
+    row = (
+        psf.ate(f"{z} ~ x", outcome, data, estimators=estimator(score_prior_sd=score_sd), draws=6000, seed=1)
+        .tidy()
+        .iloc[0]
+    )
     mean, sd = quadrature(data, z, estimator.name, covariate, score_sd or np.inf)
     assert row["estimate"] == pytest.approx(mean, abs=4 * sd / np.sqrt(3000))
     assert row["std_error"] == pytest.approx(sd, rel=4 / np.sqrt(2 * 3000))
@@ -60,12 +74,16 @@ def test_the_joint_sampler_with_a_covariate_that_the_score_shares():
 @pytest.mark.parametrize("z", ["t", "dose"])
 @pytest.mark.parametrize("estimator", [psf.Joint, psf.TwoStep])
 def test_a_tight_prior_on_the_outcome_model_is_the_posterior(data, z, estimator):
-    draws = psf.ate(f"{z} ~ x", f"y ~ {z}", data, estimators=estimator(outcome_prior_sd=1e-4), seed=1).draws.iloc[:, 0]
+    draws = psf.ate(
+        f"{z} ~ x", f"y ~ {z}", data, estimators=estimator(outcome_prior_sd=1e-4), seed=1
+    ).draws.iloc[:, 0]
     assert draws.std() == pytest.approx(1e-4, rel=0.08) and abs(draws.mean()) < 2e-5
 
 
 def test_a_score_that_the_covariates_span_is_dropped(data):
-    table = psf.ate("dose ~ x", "y ~ dose + x", data, estimators=["joint", "cut_feedback"], draws=8000, seed=1).tidy()
+    table = psf.ate(
+        "dose ~ x", "y ~ dose + x", data, estimators=["joint", "cut_feedback"], draws=8000, seed=1
+    ).tidy()
     model = smf.ols("y ~ dose + x", data).fit()
     assert_same(table["estimate"], [model.params["dose"]] * 2, 0.01)
     assert_same(table["std_error"], [model.bse["dose"]] * 2, 0.04)
@@ -73,7 +91,12 @@ def test_a_score_that_the_covariates_span_is_dropped(data):
 
 
 def test_only_the_linked_bootstrap_has_the_width_of_the_sampling_distribution():
-    data, names = psf.datasets.continuous_design(1000, 1), ["ps_regression", "two_step", "cut_feedback", "joint"]
-    table = psf.ate("z ~ x1*x2*x3", "y ~ z", data, estimators=names, inference="bayesian_bootstrap", draws=500, seed=1).tidy()
+    data, names = (
+        psf.datasets.continuous_design(1000, 1),
+        ["ps_regression", "two_step", "cut_feedback", "joint"],
+    )
+    table = psf.ate(
+        "z ~ x1*x2*x3", "y ~ z", data, estimators=names, inference="bayesian_bootstrap", draws=500, seed=1
+    ).tidy()
     assert table["inference"].tolist() == ["bayesian_bootstrap"] * 3 + ["posterior"]
     assert table["std_error"][0] == pytest.approx(0.033, rel=0.15) and table["std_error"][1:3].min() > 0.1

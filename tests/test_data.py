@@ -27,7 +27,9 @@ def through(write, read):
 
 SOURCES = {
     "csv": through(lambda d, f: d.to_csv(f, index=False), pd.read_csv),
-    "arrow-backed csv": through(lambda d, f: d.to_csv(f, index=False), lambda f: pd.read_csv(f, dtype_backend="pyarrow")),
+    "arrow-backed csv": through(
+        lambda d, f: d.to_csv(f, index=False), lambda f: pd.read_csv(f, dtype_backend="pyarrow")
+    ),
     "stata": through(lambda d, f: d.astype({"g": "category"}).to_stata(f), pd.read_stata),
     "excel": through(lambda d, f: d.to_excel(f), pd.read_excel),
     "nullable": lambda d: d.convert_dtypes(),
@@ -46,18 +48,30 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_source_gives_one_result(data, source):
-    data = data.assign(k=data["k"] * 20, x=data["x"].where(data.index != 4), g=data["g"].where(data.index != 9))
+    data = data.assign(
+        k=data["k"] * 20, x=data["x"].where(data.index != 4), g=data["g"].where(data.index != 9)
+    )
     assert_same(fit(SOURCES[source](data), TERMS), fit(data.drop([4, 9]), TERMS))
 
 
 @pytest.mark.parametrize(
-    "labels", [(False, True), ("no", "yes"), ("control", "active"), ("Placebo", "Drug"), ("non-smoker", "Cigar"), ("0", "1")]
+    "labels",
+    [
+        (False, True),
+        ("no", "yes"),
+        ("control", "active"),
+        ("Placebo", "Drug"),
+        ("non-smoker", "Cigar"),
+        ("0", "1"),
+    ],
 )
 @pytest.mark.parametrize("dtype", [object, "category", None])
 def test_every_coding_of_exposure_and_outcome_keeps_the_sign(data, labels, dtype):
     coded = data.assign(**{name: data[name].map(dict(enumerate(labels))) for name in ("t", "event")})
     coded = coded.convert_dtypes() if dtype is None else coded.astype({"t": dtype, "event": dtype})
-    assert_same(fit(coded, outcome="event ~ t", estimand="ATT"), fit(data, outcome="event ~ t", estimand="ATT"))
+    assert_same(
+        fit(coded, outcome="event ~ t", estimand="ATT"), fit(data, outcome="event ~ t", estimand="ATT")
+    )
     result = psf.ate("t ~ x", "event ~ t", coded, estimators="naive")
     assert result.tidy().loc[0, ["reference", "level"]].tolist() == list(labels)
     assert f"event = {labels[1]}" in str(result)
@@ -94,10 +108,16 @@ def test_gaps_are_counted_by_column_and_dropped_from_both_formulas(data):
 
 
 def test_scores_and_weights_are_on_the_datas_index(data):
-    data = data.set_axis([f"p{k}" for k in data.index[::-1]]).assign(x=lambda d: d["x"].where(d.index != "p7"))
+    data = data.set_axis([f"p{k}" for k in data.index[::-1]]).assign(
+        x=lambda d: d["x"].where(d.index != "p7")
+    )
     result = psf.ate("t ~ x", "y ~ t", data, by="g")
-    assert result.scores.index.equals(data.dropna().index) and result.weights("matching").index.equals(data.dropna().index)
-    assert_same(result.scores[data.dropna()["g"] == "east"], psf.propensity("t ~ x", data[data["g"] == "east"]).scores)
+    assert result.scores.index.equals(data.dropna().index) and result.weights("matching").index.equals(
+        data.dropna().index
+    )
+    assert_same(
+        result.scores[data.dropna()["g"] == "east"], psf.propensity("t ~ x", data[data["g"] == "east"]).scores
+    )
 
 
 def with_stray(column, value):
@@ -135,7 +155,10 @@ def test_ambiguous_columns_are_refused_by_name(data, column, message):
 
 
 def test_a_factor_or_categorical_says_that_the_labels_are_meant(data):
-    data = data.assign(u=data["g"].map({"east": "1,5", "north": "a", "west": "A"}), top=data["k"].map(lambda k: "4+" if k > 3 else str(k)))
+    data = data.assign(
+        u=data["g"].map({"east": "1,5", "north": "a", "west": "A"}),
+        top=data["k"].map(lambda k: "4+" if k > 3 else str(k)),
+    )
     expected = fit(data, "t ~ g")
     assert_same(fit(data, "t ~ factor(u)"), expected)
     assert_same(fit(data.astype({"u": "category"}), "t ~ u"), expected)

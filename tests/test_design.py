@@ -1,5 +1,7 @@
 """The design stage, balance and overlap, subgroups and trimming."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,12 +31,28 @@ def test_gaps_in_the_outcome_refit_the_score(data):
 
 
 def test_balance_has_each_variable_then_the_derived_terms(data):
-    result = psf.ate("t ~ log(cost) + factor(k) + g:x + I(v > 0)", "y ~ t", data.astype({"k": float}), inference="sandwich")
+    result = psf.ate(
+        "t ~ log(cost) + factor(k) + g:x + I(v > 0)", "y ~ t", data.astype({"k": float}), inference="sandwich"
+    )
     table = result.balance(extra="event + I(x^2) + cut(site, 2)").tidy()
     rows = table[table["estimator"] == "ipw"]
     names = [v if pd.isna(c) else f"{v}={c}" for v, c in zip(rows["variable"], rows["category"], strict=True)]
     assert names == [
-        *["cost", "k=1", "k=2", "k=3", "k=4", "k=5", "v", "g=east", "g=north", "g=west", "x", "event", "site"],
+        *[
+            "cost",
+            "k=1",
+            "k=2",
+            "k=3",
+            "k=4",
+            "k=5",
+            "v",
+            "g=east",
+            "g=north",
+            "g=west",
+            "x",
+            "event",
+            "site",
+        ],
         *["log(cost)", "I(v > 0)", "g[east]:x", "g[north]:x", "g[west]:x", "I(x^2)"],
         *["cut(site, 2)=(-0.059,29.5]", "cut(site, 2)=(29.5,59]"],
     ]
@@ -48,15 +66,25 @@ def test_balance_statistics_by_hand(column):
     design = psf.propensity("t ~ v + g", data)
     balance = design.balance(column)
     before, after = (row for _, row in balance.tidy().query("variable == @column").iterrows())
-    arms, weights = [data[column][data["t"] == z] for z in (1, 0)], [design.weights()[data["t"] == z] for z in (1, 0)]
+    arms, weights = (
+        [data[column][data["t"] == z] for z in (1, 0)],
+        [design.weights()[data["t"] == z] for z in (1, 0)],
+    )
     spread = np.sqrt(np.mean([arm.var(ddof=column != "event") for arm in arms]))
     means = [np.average(arm, weights=w) for arm, w in zip(arms, weights, strict=True)]
-    assert_same([after["mean_level"], after["mean_reference"], after["smd"]], [*means, (means[0] - means[1]) / spread])
-    assert_same([before["smd"], before["ks"]], [(arms[0].mean() - arms[1].mean()) / spread, stats.ks_2samp(*arms).statistic])
+    assert_same(
+        [after["mean_level"], after["mean_reference"], after["smd"]], [*means, (means[0] - means[1]) / spread]
+    )
+    assert_same(
+        [before["smd"], before["ks"]],
+        [(arms[0].mean() - arms[1].mean()) / spread, stats.ks_2samp(*arms).statistic],
+    )
     signed = pd.concat([weights[0] / weights[0].sum(), -weights[1] / weights[1].sum()])
     assert_same(after["ks"], signed.groupby(data[column]).sum().cumsum().abs().max())
     assert "pooled unweighted SD" in str(balance)
-    plotted = np.concatenate([line.get_xdata() for line in balance.plot().lines if line.get_marker() != "None"])
+    plotted = np.concatenate(
+        [line.get_xdata() for line in balance.plot().lines if line.get_marker() != "None"]
+    )
     assert_same(np.sort(plotted), np.sort(balance.tidy()["smd"]))
 
 
@@ -76,23 +104,37 @@ def test_overlap_gives_sizes_and_ranges(data):
     result = psf.ate("arm ~ x", "y ~ arm", data, estimators="ipw")
     row = result.overlap().tidy().query("estimator == 'ipw' and level == 'b'").iloc[0]
     weights, scores = result.weights()[data["arm"] == "b"], result.scores["b"][data["arm"] == "b"]
-    expected = [len(weights), weights.sum() ** 2 / (weights**2).sum(), weights.max(), scores.min(), scores.max()]
+    expected = [
+        len(weights),
+        weights.sum() ** 2 / (weights**2).sum(),
+        weights.max(),
+        scores.min(),
+        scores.max(),
+    ]
     assert_same(row[["n", "ess", "max_weight", "min_score", "max_score"]].astype(float), expected)
 
 
 def test_the_main_table_says_poor_balance(data):
     skewed = data.assign(t=1 * (data["x"] ** 3 + 2 * data["v"] > 2))
     with pytest.warns(psf.PsformulaWarning, match="Poor balance after weighting: x") as caught:
-        result = psf.ate("t ~ x", "y ~ t", skewed, estimators="ipw", scores=0.3)
+        result = psf.ate("t ~ x", "y ~ t", skewed, estimators="ipw", scores=skewed["t"].mean())
     smd = result.balance().tidy()["smd"].iloc[-1]
-    assert any(f"{smd:.2f}" in str(warning.message) for warning in caught) and "Poor balance" in str(result)
+    stated = re.search(r"difference of (\d\.\d+)", str(caught[0].message))[1]
+    assert float(stated) == pytest.approx(smd, abs=0.01) and "Poor balance" in str(result)
 
 
 def test_extreme_weights_mark_the_weighting_rows():
     with pytest.warns(psf.PsformulaWarning, match="weighting rows cannot be trusted"):
-        table = psf.ate("z ~ x1*x2*x3", "y ~ z", psf.datasets.continuous_design(1000, 1)).tidy().set_index("estimator")
+        table = (
+            psf.ate("z ~ x1*x2*x3", "y ~ z", psf.datasets.continuous_design(1000, 1))
+            .tidy()
+            .set_index("estimator")
+        )
     marked = table["note"].str.contains("cannot be trusted")
-    assert marked[["ipw", "aipw", "weighted_regression"]].all() and not marked[["regression", "g_estimation"]].any()
+    assert (
+        marked[["ipw", "aipw", "weighted_regression"]].all()
+        and not marked[["regression", "g_estimation"]].any()
+    )
 
 
 def test_subgroups_are_separate_analyses_with_a_test_of_their_difference(data):
@@ -106,8 +148,12 @@ def test_subgroups_are_separate_analyses_with_a_test_of_their_difference(data):
 
 
 def test_subgroups_that_share_clusters_are_compared_as_dependent(data):
-    twins = pd.concat([data.assign(twin=0), data.assign(twin=1, y=data["y"] + 0.1 * data["t"] + data["k"] / 50)])
-    result = psf.ate("t ~ x", "y ~ t", twins.assign(pair=twins.index), by="twin", cluster="pair", estimators="ipw")
+    twins = pd.concat(
+        [data.assign(twin=0), data.assign(twin=1, y=data["y"] + 0.1 * data["t"] + data["k"] / 50)]
+    )
+    result = psf.ate(
+        "t ~ x", "y ~ t", twins.assign(pair=twins.index), by="twin", cluster="pair", estimators="ipw"
+    )
     (estimate, error), *_ = fit(data.assign(y=0.1 * data["t"] + data["k"] / 50), "t ~ x", estimators="ipw")
     assert_same(result.heterogeneity()["statistic"], [(estimate / error) ** 2], 1e-6)
 
@@ -125,7 +171,9 @@ def test_trimming_drops_refits_counts_and_labels(data):
     kept = data[psf.propensity("t ~ x + v + g", data).scores.between(0.25, 0.6)]
     assert_same(fit(data, trim=(0.25, 0.6)), fit(kept))
     result = psf.ate("t ~ x + v + g", "y ~ t", data, trim=(0.25, 0.6))
-    assert result.tidy()["estimand"].str.endswith("(trimmed)").all() and result.scores.index.equals(kept.index)
+    assert result.tidy()["estimand"].str.endswith("(trimmed)").all() and result.scores.index.equals(
+        kept.index
+    )
     assert f"Trimmed {len(data) - len(kept)} of 500" in str(result)
 
 

@@ -23,7 +23,9 @@ def by_hand(data, *columns):
 
 def natural_spline(x, knots):
     """The truncated-power form (Hastie, Tibshirani and Friedman, equation 5.4)."""
-    d = [(np.maximum(x - k, 0) ** 3 - np.maximum(x - knots[-1], 0) ** 3) / (knots[-1] - k) for k in knots[:-1]]
+    d = [
+        (np.maximum(x - k, 0) ** 3 - np.maximum(x - knots[-1], 0) ** 3) / (knots[-1] - k) for k in knots[:-1]
+    ]
     return np.column_stack([x, *(column - d[-1] for column in d[:-1])])
 
 
@@ -71,7 +73,9 @@ def test_terms(data, terms):
     assert_same(scores(terms, data), by_hand(data, *MEANINGS[terms](data)))
 
 
-@pytest.mark.parametrize("name", ["re.74", "x.size", "exp", "C", "I", "Intercept", "class", "ps", "weights", "âge", "_exposure"])
+@pytest.mark.parametrize(
+    "name", ["re.74", "x.size", "exp", "C", "I", "Intercept", "class", "ps", "weights", "âge", "_exposure"]
+)
 def test_awkward_names(data, name):
     renamed = data.rename(columns={"v": name})
     expected = fit(data, "t ~ v + exp(v) + C(g) + I(x * v)")
@@ -109,7 +113,12 @@ def test_the_packages_own_variables_are_not_columns(name):
 
 @pytest.mark.parametrize(
     ("left", "column"),
-    [("y - x", lambda d: d.y - d.x), ("y^2", lambda d: d.y**2), ("-y", lambda d: -d.y), ("y/k", lambda d: d.y / d.k)]
+    [
+        ("y - x", lambda d: d.y - d.x),
+        ("y^2", lambda d: d.y**2),
+        ("-y", lambda d: -d.y),
+        ("y/k", lambda d: d.y / d.k),
+    ]
     + [("y > 4", lambda d: 1 * (d.y > 4)), ("log(cost)", lambda d: np.log(d.cost))],
 )
 def test_the_left_side_is_arithmetic(data, left, column):
@@ -120,7 +129,10 @@ def test_exposures_that_are_expressions(data):
     expected = fit(data.assign(t=1 * (data["dose"] > 0)), "t ~ x", "y ~ t * x")
     assert_same(fit(data, "I(dose > 0) ~ x", "y ~ I(dose>0) * x"), expected)
     assert_same(fit(data, "dose > 0 ~ x", "y ~ I(dose > 0) + x + I((dose > 0) * x)"), expected)
-    assert_same(fit(data, "log(cost) ~ x", "y ~ log(cost)"), fit(data.assign(z=np.log(data["cost"])), "z ~ x", "y ~ z"))
+    assert_same(
+        fit(data, "log(cost) ~ x", "y ~ log(cost)"),
+        fit(data.assign(z=np.log(data["cost"])), "z ~ x", "y ~ z"),
+    )
     coded = data.assign(arm=data["arm"].map({"a": 1, "b": 2, "c": 7}))
     for left, right in (("factor(arm)", "arm"), ("C(arm)", "factor(arm)")):
         assert_same(fit(coded, f"{left} ~ x", f"y ~ {right} * x"), fit(data, "arm ~ x", "y ~ arm * x"))
@@ -132,7 +144,10 @@ def test_exposures_that_are_expressions(data):
 def test_a_dot_leaves_out_every_column_with_another_role(data):
     data = data[["t", "y", "x", "g", "w", "site", "k"]].assign(e=0.4, k=data["k"].where(data.index > 5))
     options = {"weights": "w", "cluster": "site", "scores": "e"}
-    assert_same(fit(data, "t ~ . - k", "scale(y) ~ . - k", **options), fit(data, "t ~ x + g", "scale(y) ~ t + x + g", **options))
+    assert_same(
+        fit(data, "t ~ . - k", "scale(y) ~ . - k", **options),
+        fit(data, "t ~ x + g", "scale(y) ~ t + x + g", **options),
+    )
     with refused("no column 'typo'"):
         psf.ate("t ~ . - typo", "y ~ t", data)
     with refused("Name the columns"):
@@ -157,7 +172,10 @@ def test_a_dot_leaves_out_every_column_with_another_role(data):
 def test_counterfactuals_keep_what_the_observed_data_set(data, terms, dtype):
     if dtype is bool and "cut" in terms:
         terms = "cut(as.numeric(t), 2) * x"
-    assert_same(fit(data.astype({"t": dtype}), outcome=f"y ~ {terms}", estimators=["regression", "aipw"]), fit(data, outcome="y ~ t * x", estimators=["regression", "aipw"]))
+    assert_same(
+        fit(data.astype({"t": dtype}), outcome=f"y ~ {terms}", estimators=["regression", "aipw"]),
+        fit(data, outcome="y ~ t * x", estimators=["regression", "aipw"]),
+    )
 
 
 def test_interactions_without_their_main_effect_are_coded_in_full(data):
@@ -173,8 +191,12 @@ def test_terms_that_mix_the_exposures_of_rows_are_refused(data, term):
 
 
 def test_offsets_have_no_coefficient(data):
-    model = smf.glm("count ~ t + x", data, family=sm.families.Poisson(), offset=np.log(data["k"])).fit(tol=1e-13)
-    result = psf.apo("t ~ x", "count ~ t + x + offset(log(k))", data, family="poisson", estimators="regression")
+    model = smf.glm("count ~ t + x", data, family=sm.families.Poisson(), offset=np.log(data["k"])).fit(
+        tol=1e-13
+    )
+    result = psf.apo(
+        "t ~ x", "count ~ t + x + offset(log(k))", data, family="poisson", estimators="regression"
+    )
     expected = [model.predict(data.assign(t=t), offset=np.log(data["k"])).mean() for t in (0, 1)]
     assert_same(numbers(result)[:, 0], expected)
     assert_same(result.outcome_model.params, model.params, 1e-6)

@@ -19,14 +19,30 @@ DISCRETE = [*SMOOTH, "ipw_ht", "bang_robins", "tmle", "entropy_balancing"]
 @pytest.mark.parametrize(
     ("z", "outcome", "options"),
     [
-        ("t", "cost ~ t * x", {"family": "gamma", "link": "cloglog", "estimand": "ATO", "estimators": DISCRETE}),
-        ("t", "event ~ t", {"family": sm.families.Binomial(sm.families.links.Probit()), "estimators": DISCRETE}),
+        (
+            "t",
+            "cost ~ t * x",
+            {"family": "gamma", "link": "cloglog", "estimand": "ATO", "estimators": DISCRETE},
+        ),
+        (
+            "t",
+            "event ~ t",
+            {"family": sm.families.Binomial(sm.families.links.Probit()), "estimators": DISCRETE},
+        ),
         ("t", "y ~ t * k", {"estimators": ["g_estimation", psf.PSRegression("t * poly(ps, 2) + log(ps):x")]}),
         ("arm", "y ~ arm", {"estimand": "ATO", "estimators": [*DISCRETE, "cbps", "g_estimation"]}),
-        ("arm", "event ~ arm", {"estimand": "ATT", "focal": "b", "scale": "ratio", "estimators": [*DISCRETE, "cbps"]}),
+        (
+            "arm",
+            "event ~ arm",
+            {"estimand": "ATT", "focal": "b", "scale": "ratio", "estimators": [*DISCRETE, "cbps"]},
+        ),
         ("dose", "y ~ dose * x + I(dose^2)", {"estimators": [*SMOOTH, "g_estimation"]}),
         ("dose", "event ~ dose", {"at": [-1, 0, 1, 2], "estimators": [*SMOOTH, "hirano_imbens"]}),
-        ("dose", "y ~ dose", {"at": [0, 1], "estimators": [psf.PSRegression("ps + dose:ps", "density"), "aipw"]}),
+        (
+            "dose",
+            "y ~ dose",
+            {"at": [0, 1], "estimators": [psf.PSRegression("ps + dose:ps", "density"), "aipw"]},
+        ),
     ],
 )
 def test_the_sandwich_is_the_derivative_in_the_weights(z, outcome, options):
@@ -53,7 +69,10 @@ def by_statsmodels(data, weights):
     e, effects = predicted(t, t >= 0), np.zeros(2)
     for level, sign, balancing in ((1, 1, t / e), (0, -1, (1 - t) / (1 - e))):
         m = predicted(y, t == level)
-        means = np.average(y, weights=weights * balancing), np.average(m + balancing * (y - m), weights=weights)
+        means = (
+            np.average(y, weights=weights * balancing),
+            np.average(m + balancing * (y - m), weights=weights),
+        )
         effects += sign * np.array(means)
     return effects
 
@@ -62,7 +81,9 @@ def by_statsmodels(data, weights):
 @pytest.mark.parametrize(("confounding", "baseline"), [(0.5, 0), (2.5, 0), (0.5, -3.2)])
 def test_every_replicate_is_converged(kind, confounding, baseline):
     rng, data = np.random.default_rng(1), cohort(800)
-    data = data.assign(t=rng.binomial(1, expit(confounding * data["x"])), y=rng.binomial(1, expit(baseline + data["v"] / 2)))
+    data = data.assign(
+        t=rng.binomial(1, expit(confounding * data["x"])), y=rng.binomial(1, expit(baseline + data["v"] / 2))
+    )
     result = psf.ate("t ~ x + v", "y ~ t", data, estimators=["ipw", "aipw"], inference=kind, draws=12, seed=3)
     study = result._subgroups[0].study
     weights = study.sample.in_data_order(Replicates.of(study, kind, 12, 3).weights(0))
@@ -71,10 +92,16 @@ def test_every_replicate_is_converged(kind, confounding, baseline):
 
 @pytest.mark.parametrize("z", ["t", "arm", "dose"])
 def test_bootstrap_replicates_equal_analyses_of_the_resampled_rows(data, z):
-    names = [*SMOOTH, "g_estimation", psf.Stratification(4)] + ([] if z == "dose" else ["bang_robins", "cbps", "entropy_balancing"])
-    result = psf.ate(f"{z} ~ x + g", f"y ~ {z}", data, estimators=names, inference="bootstrap", draws=3, seed=3)
+    names = [*SMOOTH, "g_estimation", psf.Stratification(4)] + (
+        [] if z == "dose" else ["bang_robins", "cbps", "entropy_balancing"]
+    )
+    result = psf.ate(
+        f"{z} ~ x + g", f"y ~ {z}", data, estimators=names, inference="bootstrap", draws=3, seed=3
+    )
     study = result._subgroups[0].study
-    for counts, draws in zip(Replicates.of(study, "bootstrap", 3, 3).weights(0), result.draws.to_numpy(), strict=True):
+    for counts, draws in zip(
+        Replicates.of(study, "bootstrap", 3, 3).weights(0), result.draws.to_numpy(), strict=True
+    ):
         resampled = data.loc[data.index.repeat(study.sample.in_data_order(counts))]
         assert_same(draws, fit(resampled, f"{z} ~ x + g", f"y ~ {z}", estimators=names)[:, 0], 1e-6)
 
@@ -94,7 +121,10 @@ def test_the_jackknife_leaves_out_each_cluster(data):
 def test_resampling_agrees_with_the_sandwich(z, kind):
     data, formulas = cohort(700), (f"{z} ~ x + v", f"y ~ {z}")
     table = psf.ate(*formulas, data, inference=kind, draws=300, seed=1).tidy()
-    np.testing.assert_allclose(table["std_error"], fit(data, *formulas)[:, 1], rtol=0.2)
+    ratio = table["std_error"] / fit(data, *formulas)[:, 1]
+    # Leaving a row out of a stratum with two or three in its arm moves that mean by more than its influence.
+    small_cells = (table["estimator"] == "stratification") & (kind == "jackknife")
+    assert ratio[~small_cells].between(0.8, 1.2).all() and ratio[small_cells].between(1, 1.5).all()
     own = table["estimator"] == "matching"
     assert (table["inference"] == kind).equals(~own) and table["note"][own].str.contains("not valid").all()
 
@@ -103,17 +133,30 @@ def test_the_bootstrap_draws_whole_clusters(data):
     copies = pd.concat([data.assign(site=data.index)] * 4)
     options = {"estimators": "ipw", "draws": 400, "seed": 1}
     for kind in ("bootstrap", "bayesian_bootstrap"):
-        assert fit(copies, cluster="site", inference=kind, **options)[0, 1] == pytest.approx(fit(data, **options)[0, 1], rel=0.12)
+        assert fit(copies, cluster="site", inference=kind, **options)[0, 1] == pytest.approx(
+            fit(data, **options)[0, 1], rel=0.12
+        )
 
 
 def test_failed_replicates_are_counted(data):
     data.loc[[*data.index[data["t"] == 0][:10], *data.index[data["t"] == 1][:2]], "g"] = "rural"
     with pytest.warns(psf.PsformulaWarning, match="replicates failed"):
-        result = psf.ate("t ~ g", "y ~ t", data, estimators=["naive", "ipw", "regression"], inference="bootstrap", draws=200, seed=1)
+        result = psf.ate(
+            "t ~ g",
+            "y ~ t",
+            data,
+            estimators=["naive", "ipw", "regression"],
+            inference="bootstrap",
+            draws=200,
+            seed=1,
+        )
     failed = result.draws.isna().sum()
     assert failed["naive"] == 0 and failed["ipw"] == failed["regression"] and 10 < failed["ipw"] < 45
     assert f"{failed['ipw']} of 200 replicates failed" in result.tidy()["note"][1]
-    assert_same(result.tidy().loc[1, ["conf_low", "conf_high"]].astype(float), result.draws["ipw"].quantile([0.025, 0.975]))
+    assert_same(
+        result.tidy().loc[1, ["conf_low", "conf_high"]].astype(float),
+        result.draws["ipw"].quantile([0.025, 0.975]),
+    )
 
 
 def test_supplied_scores_are_declared_fixed_in_the_bootstrap(data):
@@ -128,7 +171,9 @@ def test_naive_inference_is_the_conventional_interval(data):
         model = smf.ols(f"y ~ {formula}", data).fit()
         assert_same(table.loc[name, ["conf_low", "conf_high"]].astype(float), model.conf_int().loc["t"])
     weights = data["t"] / data["e"] + (1 - data["t"]) / (1 - data["e"])
-    assert_same(table.loc["ipw", "std_error"], smf.wls("y ~ t", data, weights=weights).fit(cov_type="HC0").bse["t"])
+    assert_same(
+        table.loc["ipw", "std_error"], smf.wls("y ~ t", data, weights=weights).fit(cov_type="HC0").bse["t"]
+    )
     assert table.loc["ipw", "std_error"] > fit(data, "t ~ x + v", estimators="ipw")[0, 1]
 
 
@@ -137,20 +182,43 @@ def test_ratios_are_tested_on_the_log_scale(data, scale):
     result = psf.ate("t ~ x", "event ~ t", data, scale=scale, estimators="ipw")
     row = result.tidy().iloc[0]
     assert_same(np.log(row["conf_high"] / row["estimate"]), 1.959964 * row["std_error"])
-    at_the_edge = psf.ate("t ~ x", "event ~ t", data, scale=scale, estimators="ipw", conf_level=1 - row["p_value"])
+    at_the_edge = psf.ate(
+        "t ~ x", "event ~ t", data, scale=scale, estimators="ipw", conf_level=1 - row["p_value"]
+    )
     assert_same(at_the_edge.tidy()["conf_low"], [1])
     assert "SE(log)" in str(result)
 
 
 def test_auto_leaves_the_sandwich_on_thin_data():
-    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(80), estimators=SMOOTH).tidy()["inference"]) == {"jackknife"}
-    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(1500), estimators=SMOOTH).tidy()["inference"]) == {"sandwich"}
+    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(80), estimators=SMOOTH).tidy()["inference"]) == {
+        "jackknife"
+    }
+    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(1500), estimators=SMOOTH).tidy()["inference"]) == {
+        "sandwich"
+    }
 
 
 def resampled_and_simulated(n_jobs):
-    result = psf.ate("t ~ x + bs(v)", "event ~ t", cohort(), inference="bootstrap", draws=600, seed=5, estimators=["ipw", "tmle"], n_jobs=n_jobs)
-    analysis = {"propensity": "z ~ x1", "outcome": "y ~ z", "estimators": "ipw", "inference": "bootstrap", "draws": 9}
-    study = psf.simulate(psf.datasets.binary_design, analysis, truth=5, n=99, replicates=6, seed=2, n_jobs=n_jobs)
+    result = psf.ate(
+        "t ~ x + bs(v)",
+        "event ~ t",
+        cohort(),
+        inference="bootstrap",
+        draws=600,
+        seed=5,
+        estimators=["ipw", "tmle"],
+        n_jobs=n_jobs,
+    )
+    analysis = {
+        "propensity": "z ~ x1",
+        "outcome": "y ~ z",
+        "estimators": "ipw",
+        "inference": "bootstrap",
+        "draws": 9,
+    }
+    study = psf.simulate(
+        psf.datasets.binary_design, analysis, truth=5, n=99, replicates=6, seed=2, n_jobs=n_jobs
+    )
     return result.draws, study.tidy()
 
 
@@ -158,7 +226,10 @@ def test_one_seed_gives_the_same_numbers_on_processes_and_on_a_dask_cluster():
     from dask.distributed import Client
 
     alone, on_processes = resampled_and_simulated(1), resampled_and_simulated(2)
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None), joblib.parallel_config("dask"):
+    with (
+        Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None),
+        joblib.parallel_config("dask"),
+    ):
         on_dask = resampled_and_simulated(None)
     for other in (on_processes, on_dask):
         assert alone[0].equals(other[0]) and alone[1].equals(other[1])
@@ -168,7 +239,9 @@ def test_the_recorded_seed_reproduces_a_run(data):
     options = {"estimators": "ipw", "inference": "bayesian_bootstrap", "draws": 20}
     first, second = (psf.ate("t ~ x", "y ~ t", data, **options) for _ in range(2))
     assert first.seed != second.seed
-    assert np.array_equal(numbers(psf.ate("t ~ x", "y ~ t", data, seed=first.seed, **options)), numbers(first))
+    assert np.array_equal(
+        numbers(psf.ate("t ~ x", "y ~ t", data, seed=first.seed, **options)), numbers(first)
+    )
 
 
 def test_a_long_run_shows_progress_in_a_terminal_only(data, monkeypatch, capsys):

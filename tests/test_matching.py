@@ -32,12 +32,15 @@ def effect(data, shares, estimand):
 @pytest.mark.parametrize("terms", ["x + v", "k + w + event"])
 @pytest.mark.parametrize("distance", ["score", "logit", "mahalanobis"])
 @pytest.mark.parametrize(
-    ("estimand", "neighbors", "caliper", "exact"), [("ATE", 1, None, None), ("ATT", 4, 0.1, None), ("ATC", 2, None, "site")]
+    ("estimand", "neighbors", "caliper", "exact"),
+    [("ATE", 1, None, None), ("ATT", 4, 0.1, None), ("ATC", 2, None, "site")],
 )
 def test_with_replacement(data, terms, distance, estimand, neighbors, caliper, exact):
     apart, spread = distances(data, terms, distance)
     t, site = data["t"].to_numpy(), data["site"].to_numpy()
-    apart[(t[:, None] == t) | (apart > (caliper or np.inf) * spread) | ((site[:, None] != site) & bool(exact))] = np.inf
+    apart[
+        (t[:, None] == t) | (apart > (caliper or np.inf) * spread) | ((site[:, None] != site) & bool(exact))
+    ] = np.inf
     chosen = np.isfinite(apart) & (apart <= np.sort(apart)[:, [neighbors - 1]] + 1e-11)
     estimator = psf.Matching(neighbors, caliper=caliper, distance=distance, exact=exact)
     result = psf.ate(f"t ~ {terms}", "y ~ t", data, estimators=estimator, estimand=estimand)
@@ -73,10 +76,16 @@ def test_kernels(data, kernel, estimand):
     u, t = apart / (0.15 * spread), data["t"].to_numpy()
     shares = (np.exp(-(u**2) / 2) if kernel == "gaussian" else np.maximum(1 - u**2, 0)) * (t[:, None] != t)
     estimator = psf.Matching(kernel=kernel, bandwidth=0.15)
-    row = psf.ate("t ~ x + v", "y ~ t", data, estimators=estimator, estimand=estimand, draws=100, seed=1).tidy().iloc[0]
+    row = (
+        psf.ate("t ~ x + v", "y ~ t", data, estimators=estimator, estimand=estimand, draws=100, seed=1)
+        .tidy()
+        .iloc[0]
+    )
     assert_same(row["estimate"], effect(data, shares, estimand), 1e-6)
     assert row["inference"] == "bootstrap"
-    assert row["std_error"] == pytest.approx(fit(data, "t ~ x + v", estimators="ipw", estimand=estimand)[0, 1], rel=0.25)
+    assert row["std_error"] == pytest.approx(
+        fit(data, "t ~ x + v", estimators="ipw", estimand=estimand)[0, 1], rel=0.25
+    )
 
 
 def test_several_levels_match_on_each_levels_own_score(data):
@@ -88,7 +97,14 @@ def test_several_levels_match_on_each_levels_own_score(data):
             pool = np.flatnonzero(data["arm"] == level)
             imputed = y if level == focal else y[pool[np.abs(score[:, None] - score[pool]).argmin(axis=1)]]
             expected.append(imputed[rows].mean())
-        result = psf.apo("arm ~ x + v", "y ~ arm", data, estimators="matching", estimand="ATT" if focal else "ATE", focal=focal)
+        result = psf.apo(
+            "arm ~ x + v",
+            "y ~ arm",
+            data,
+            estimators="matching",
+            estimand="ATT" if focal else "ATE",
+            focal=focal,
+        )
         assert_same(numbers(result)[:, 0], expected)
 
 
@@ -117,8 +133,14 @@ def test_a_caliper_states_its_width_and_unmatched_rows_restrict_the_estimand(dat
     with pytest.warns(psf.PsformulaWarning, match="went unmatched"):
         result = psf.ate("t ~ x + v", "y ~ t", data, estimand="ATT", estimators=estimator)
     width, row, pairs = 0.005 * logit(result.scores).std(), result.tidy().iloc[0], result.matches().pairs
-    assert f"SD of the logit of the score, a width of {width:.4g}" in row["note"] and pairs["distance"].max() <= width
-    assert row["estimand"] == "ATT (restricted)" and f"{data['t'].sum() - pairs['row'].nunique()} of" in row["note"]
+    assert (
+        f"SD of the logit of the score, a width of {width:.4g}" in row["note"]
+        and pairs["distance"].max() <= width
+    )
+    assert (
+        row["estimand"] == "ATT (restricted)"
+        and f"{data['t'].sum() - pairs['row'].nunique()} of" in row["note"]
+    )
     with refused("Too few rows can be matched"):
         psf.propensity("t ~ x + v", data).match(caliper=1e-9)
 
@@ -131,7 +153,12 @@ def test_matching_that_keeps_everyone_warns(data):
 
 @pytest.mark.parametrize(
     "estimator",
-    [psf.Matching(), psf.Matching(replace=False), psf.Matching(distance="mahalanobis"), psf.Matching(kernel="gaussian")],
+    [
+        psf.Matching(),
+        psf.Matching(replace=False),
+        psf.Matching(distance="mahalanobis"),
+        psf.Matching(kernel="gaussian"),
+    ],
 )
 @pytest.mark.parametrize("terms", ["x + v", "event + g"])
 def test_memory_is_linear_in_the_rows_even_with_ties(estimator, terms):
@@ -165,7 +192,9 @@ def test_exact_counts_the_rows_in_incomplete_cells(data):
 @pytest.mark.parametrize("scores", [None, "edge"])
 def test_strata_hold_every_row_and_both_arms(data, count, scores):
     data = data.assign(edge=np.where((data["t"] == 0) & (data["k"] == 1), 0, data["k"] / 10))
-    result = psf.ate("t ~ x", "y ~ t", data, estimators=psf.Stratification(count), estimand="ATT", scores=scores)
+    result = psf.ate(
+        "t ~ x", "y ~ t", data, estimators=psf.Stratification(count), estimand="ATT", scores=scores
+    )
     strata = result.strata()
     assert strata["n"].sum() == len(data) and strata["n"].min() >= 2
     assert_same(numbers(result)[0, 0], (strata["share"] * strata["mean"] * (2 * strata["level"] - 1)).sum())

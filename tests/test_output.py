@@ -22,7 +22,10 @@ def test_tidy_has_the_same_columns_whatever_is_asked(data):
         assert list(table) == COLUMNS and (table[COLUMNS[5:10]].dtypes == float).all()
     assert table["level"].isna().all()
     table = psf.apo("dose ~ x", "y ~ dose", data, estimators="ipw").tidy()
-    assert list(table) == [c for c in COLUMNS if c not in ("contrast", "reference", "p_value")] and len(table) == 20
+    assert (
+        list(table) == [c for c in COLUMNS if c not in ("contrast", "reference", "p_value")]
+        and len(table) == 20
+    )
 
 
 def test_at_and_reference_choose_the_contrasts(data):
@@ -39,7 +42,15 @@ def test_tables_fit_in_100_columns():
     nhefs = psf.datasets.nhefs()
     results = [
         psf.ate(f"qsmk ~ {NHEFS_TERMS}", "wt82_71 ~ qsmk", nhefs),
-        psf.ate("qsmk ~ age", "death ~ qsmk", nhefs, scale="ratio", trim=(0.2, 0.4), inference="bayesian_bootstrap", draws=9),
+        psf.ate(
+            "qsmk ~ age",
+            "death ~ qsmk",
+            nhefs,
+            scale="ratio",
+            trim=(0.2, 0.4),
+            inference="bayesian_bootstrap",
+            draws=9,
+        ),
         psf.ate("qsmk ~ age", "I(wt71 * 1e4) ~ qsmk", nhefs, trim=(0.2, 0.4)),
         psf.ate("smkintensity82_71 ~ age", "wt82_71 ~ smkintensity82_71", nhefs, estimators="all", draws=99),
         psf.apo("smkintensity82_71 ~ age", "wt82_71 ~ smkintensity82_71", nhefs),
@@ -51,7 +62,9 @@ def test_tables_fit_in_100_columns():
 
 @pytest.fixture
 def hostile(data):
-    data = data.assign(t=data["t"].map({0: "no", 1: HOSTILE}), g=data["g"] + HOSTILE).rename(columns={"x": "<i>$x^$"})
+    data = data.assign(t=data["t"].map({0: "no", 1: HOSTILE}), g=data["g"] + HOSTILE).rename(
+        columns={"x": "<i>$x^$"}
+    )
     return psf.ate("t ~ `<i>$x^$` + g", "y ~ t", data, estimators={HOSTILE: "ipw", "[1]\n1e3": "aipw"})
 
 
@@ -68,12 +81,22 @@ def test_users_text_stays_text(hostile):
 
 @pytest.mark.parametrize("z", EXPOSURES.values())
 def test_plots_take_and_return_axes(data, z):
-    result = psf.apo(f"{z} ~ x + g", f"y ~ {z}", data, inference="bootstrap", draws=10, estimators=["naive", "ipw"])
+    result = psf.apo(
+        f"{z} ~ x + g", f"y ~ {z}", data, inference="bootstrap", draws=10, estimators=["naive", "ipw"]
+    )
     overlap = result.overlap()
-    for plot in (result.plot, result.plot_draws, result.balance().plot, overlap.plot, lambda ax: overlap.plot(ax, kind="weights")):
+    for plot in (
+        result.plot,
+        result.plot_draws,
+        result.balance().plot,
+        overlap.plot,
+        lambda ax: overlap.plot(ax, kind="weights"),
+    ):
         ax = pyplot.subplots()[1]
         assert plot(ax) is ax and ax.has_data() and ax.get_xlabel()
-    drawn = np.concatenate([line.get_ydata() if z == "dose" else line.get_xdata() for line in result.plot().lines])
+    drawn = np.concatenate(
+        [line.get_ydata() if z == "dose" else line.get_xdata() for line in result.plot().lines]
+    )
     assert_same(np.sort(drawn), np.sort(result.tidy()["estimate"]))
 
 
@@ -85,7 +108,14 @@ def test_the_report_is_self_contained_and_holds_the_results_numbers(data, z, tmp
     assert re.findall('(?:src|href)="(.{15})', page) == ["data:image/png;"] * 3
     assert all(f"{value:.2f}" in page for value in result.evalue()["evalue"])
     assert all(line in page for line in result.to_html().splitlines() if line.startswith("<tr>"))
-    for words in ("Missing x", "493", "No interference", "Seed 77", "Rosenbaum and Rubin (1983)", f"{z} ~ x + g"):
+    for words in (
+        "Missing x",
+        "493",
+        "No interference",
+        "Seed 77",
+        "Rosenbaum and Rubin (1983)",
+        f"{z} ~ x + g",
+    ):
         assert words in page
 
 
@@ -126,17 +156,27 @@ def test_a_results_evalues_on_each_scale(data):
     def row(y, scale):
         return psf.ate("t ~ x", f"{y} ~ t", data, scale=scale, estimators="ipw").evalue().iloc[0]
 
-    for y, scale, options in (("event", "ratio", {}), ("event", "odds_ratio", {}), ("y", "difference", {"sd": data["y"].std()})):
+    for y, scale, options in (
+        ("event", "ratio", {}),
+        ("event", "odds_ratio", {}),
+        ("y", "difference", {"sd": data["y"].std()}),
+    ):
         found = row(y, scale)
-        expected = psf.evalue(found["estimate"], found["conf_low"], found["conf_high"], scale=scale, **options)
+        expected = psf.evalue(
+            found["estimate"], found["conf_low"], found["conf_high"], scale=scale, **options
+        )
         assert_same([found["evalue"], found["evalue_limit"]], expected)
     assert_same(row("event", "difference")["evalue"], row("event", "ratio")["evalue"])
 
 
 def test_a_risk_differences_evalue():
     """Hammond and Horn's smokers, for whom VanderWeele and Ding give 20.9."""
-    data = pd.DataFrame({"t": [1, 1, 0, 0], "y": [1, 0, 1, 0]}).loc[np.repeat(range(4), [397, 78557, 51, 108778])]
-    assert psf.ate("t ~ 1", "y ~ t", data, estimators="naive").evalue()["evalue"][0] == pytest.approx(20.95, abs=0.01)
+    data = pd.DataFrame({"t": [1, 1, 0, 0], "y": [1, 0, 1, 0]}).loc[
+        np.repeat(range(4), [397, 78557, 51, 108778])
+    ]
+    assert psf.ate("t ~ 1", "y ~ t", data, estimators="naive").evalue()["evalue"][0] == pytest.approx(
+        20.95, abs=0.01
+    )
 
 
 def test_a_result_can_be_pickled(data):
@@ -147,10 +187,18 @@ def test_a_result_can_be_pickled(data):
 
 def test_simulate_summarises_its_replicates():
     def analysis(data):
-        return psf.ate("t ~ x + v + g", "I(y - dose) ~ t + arm", data, estimators=["regression", "ipw"], inference="sandwich")
+        return psf.ate(
+            "t ~ x + v + g",
+            "I(y - dose) ~ t + arm",
+            data,
+            estimators=["regression", "ipw"],
+            inference="sandwich",
+        )
 
     study = psf.simulate(cohort, {"mine": analysis}, truth={"ATE": 1}, n=[150, 300], replicates=15, seed=1)
-    assert study[["n", "estimator"]].to_numpy().tolist() == [[n, e] for n in (150, 300) for e in ("regression", "ipw")]
+    assert study[["n", "estimator"]].to_numpy().tolist() == [
+        [n, e] for n in (150, 300) for e in ("regression", "ipw")
+    ]
     rows, summary = study.replicates_table.query("n == 300 and estimator == 'ipw'"), study.iloc[-1]
     error, covered = rows["estimate"] - 1, ((rows["conf_low"] < 1) & (rows["conf_high"] > 1)).mean()
     expected = [error.mean(), error.sem(), error.std(), np.sqrt((error**2).mean()), covered]

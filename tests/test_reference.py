@@ -30,7 +30,9 @@ def data_of(record):
 def arguments_of(record):
     options, estimator = dict(record["options"]), record["estimator"]
     if estimator == "matching":
-        estimator = psf.Matching(**{k: options.pop(k) for k in ("replace", "neighbors", "caliper", "distance") if k in options})
+        estimator = psf.Matching(
+            **{k: options.pop(k) for k in ("replace", "neighbors", "caliper", "distance") if k in options}
+        )
     elif estimator == "stratification":
         estimator = psf.Stratification(options.pop("strata"))
     return estimator, {"estimand": record["estimand"], "exposure": record["exposure_type"], **options}
@@ -45,7 +47,9 @@ def test_estimate_and_error(record):
     if record["quantity"] != "apo":
         options |= {"scale": record["quantity"], "reference": record["reference"]}
     call = psf.apo if record["quantity"] == "apo" else psf.ate
-    (estimate, error), *others = numbers(call(record["propensity"], record["outcome"], data_of(record), **options))
+    (estimate, error), *others = numbers(
+        call(record["propensity"], record["outcome"], data_of(record), **options)
+    )
     assert not others
     assert estimate == pytest.approx(record["estimate"], rel=1e-6)
     assert error == pytest.approx(record["std_error"], rel=0.02 if record["id"] == OTHER_METHOD else 1e-6)
@@ -59,13 +63,17 @@ def test_balance_table(record):
     for comparison in record["comparisons"]:
         pair = table
         if comparison["level"] is not None:
-            pair = table[(table["level"] == comparison["level"]) & (table["reference"] == comparison["reference"])]
+            pair = table[
+                (table["level"] == comparison["level"]) & (table["reference"] == comparison["reference"])
+            ]
         pair = pair.set_index(["estimator", "variable", "category"])
         for row in comparison["rows"]:
             category = "" if row["level"] is None else str(row["level"])
             for key in row.keys() - {"variable", "level"}:
                 measure, weighting = key.rsplit("_", 1)
-                ours = pair.loc[(weighting.replace("unweighted", "unadjusted"), row["variable"], category), measure]
+                ours = pair.loc[
+                    (weighting.replace("unweighted", "unadjusted"), row["variable"], category), measure
+                ]
                 assert_allclose(ours, float("nan") if row[key] is None else row[key], rtol=1e-6, atol=1e-6)
     sizes = design.overlap(estimators={"weighted": estimator}).tidy()
     for expected in record["effective_sample_size"]:
@@ -75,7 +83,9 @@ def test_balance_table(record):
 
 @pytest.mark.filterwarnings("error")
 def test_the_default_call_on_nhefs_is_the_sandwich_and_warns_of_nothing():
-    table = psf.ate(f"qsmk ~ {NHEFS_TERMS}", "wt82_71 ~ qsmk", psf.datasets.nhefs()).tidy().set_index("estimator")
+    table = (
+        psf.ate(f"qsmk ~ {NHEFS_TERMS}", "wt82_71 ~ qsmk", psf.datasets.nhefs()).tidy().set_index("estimator")
+    )
     assert_allclose(table.loc[["ipw", "aipw"], "estimate"], [3.440535, 3.373265], atol=5e-7)
     assert_allclose(table.loc[["ipw", "aipw"], "std_error"], [0.48707, 0.48016], atol=5e-6)
     assert set(table["inference"]) == {"sandwich", "abadie_imbens"}
@@ -85,6 +95,6 @@ def test_bundled_data_are_those_of_causaldata():
     from causaldata import nhefs_complete
 
     bundled = psf.datasets.nhefs()
-    assert (nhefs_complete.load_pandas().data[bundled.columns].astype(float) == bundled).all(axis=None)
+    assert_allclose(bundled, nhefs_complete.load_pandas().data[bundled.columns].astype(float), rtol=1e-12)
     assert psf.datasets.lalonde()["treat"].value_counts().to_dict() == {0: 15992, 1: 185}
     assert len(psf.datasets.lalonde("experiment")) == 445

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -183,7 +184,13 @@ def full_question(
             f'"difference" or "ratio": {outcome.label} is not binary',
         )
     question = replace(design_question(exposure, options), family=read_family(family, outcome), scale=scale)
-    values = None if at is None else [at] if isinstance(at, str) or not np.iterable(at) else list(at)
+    values = (
+        None
+        if at is None
+        else [at]
+        if isinstance(at, str) or not np.iterable(at)
+        else list(islice(at, limits.DOSES.most + 1))
+    )
     if values is not None:
         require(len(values) > 0, "at", at, "at least one exposure value")
         limits.DOSES.check(len(values))

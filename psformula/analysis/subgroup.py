@@ -8,7 +8,7 @@ import numpy as np
 
 from psformula import limits
 from psformula.diagnostics import screening
-from psformula.diagnostics.overlap import Strain, strains
+from psformula.diagnostics.overlap import strains
 from psformula.errors import Note, PsformulaError
 from psformula.estimators.base import Estimator
 from psformula.estimators.catalogue import CATALOGUE, Selection
@@ -65,20 +65,20 @@ def by_subgroup(
     return subgroups
 
 
-def _screen(stage: Stage, weights: bool) -> tuple[list[Strain], list[Note]]:
-    """Refuse data without overlap, and say where overlap or the inverse `weights`' balance is poor."""
+def _screen(stage: Stage, weights: bool) -> tuple[float, bool, list[Note]]:
+    """Refuse data without overlap. Else: the least effective arm size, whether overlap is poor, and notes."""
     check_positivity(stage)
-    found, notes = strains(stage), []
-    if strain := screening.poor_overlap(found):
-        notes.append(screening.overlap_note(stage, strain, found))
+    found = strains(stage)
+    strain = screening.poor_overlap(stage, found)
+    notes = [screening.overlap_note(stage, strain, found)] if strain else []
     if weights:
         notes += screening.balance_note(stage, raw(stage.balancing)[0], "weighting")
-    return found, notes
+    return min(min(arm.effective, arm.expected) for arm in found), strain is not None, notes
 
 
 def design(study: Study) -> Subgroup:
     stage = Stage(study)
-    notes = _screen(stage, weights=True)[1]
+    notes = _screen(stage, weights=True)[-1]
     return Subgroup(
         None, study, {"ipw": CATALOGUE["ipw"]}, notes=[*study.notes, *screening.sample_notes(stage), *notes]
     )
@@ -91,32 +91,29 @@ def analyse(
     settings: Settings,
     was_trimmed: bool,
 ) -> Subgroup:
+    study.sample.columns(study.cohort.outcome_terms)  # A faulty formula is an error, whoever would use it.
     estimators, strict = selection.applicable(study)
     supports = [estimator.support_in(study) for estimator in estimators.values()]
     with trace(study.weights) as weights:
         stage = Stage(study, weights, score_known=settings.inference == "naive")
-        found, notes = [], []
+        effective, poor_overlap = np.inf, False
+        notes = screening.sample_notes(stage)
         if any(support.needs_overlap for support in supports) or study.question.target.overlap:
-            found, notes = _screen(stage, any(support.inverse_weights for support in supports))
-        effective = min((strain.effective for strain in found), default=np.inf)
-
-        def automatic(estimator: Estimator) -> str:
-            return "jackknife" if is_thin(study, estimator.support_in(study), effective) else "sandwich"
-
-        estimates = Estimation(stage, comparisons, settings).run(estimators, strict, automatic)
+            effective, poor_overlap, more = _screen(stage, any(s.inverse_weights for s in supports))
+            notes += more
+        estimates = Estimation(stage, comparisons, settings).run(
+            estimators, strict, lambda e: is_thin(study, e.support_in(study), effective, poor_overlap)
+        )
         for (label, estimate), support in zip(estimates.items(), supports, strict=True):
-            if estimate.kind == "none":
+            if np.isnan(estimate.values).any():
                 continue
-            if found and support.inverse_weights and screening.poor_overlap(found):
-                estimate.marked = True
-                estimate.notes.append(Note(screening.MARK))
-            if support.needs_overlap and not support.inverse_weights:
-                implied = estimators[label].balancing_weights(stage)
-                if implied is not None:
-                    estimate.notes += screening.balance_note(stage, implied, estimators[label].name)
+            estimate.marked = poor_overlap and support.fails_under_poor_overlap(study)
+            if estimate.marked:
+                estimate.notes.append(screening.mark(study))
+            if support.compares_like_rows:
+                estimate.notes += screening.comparison_note(stage, estimators[label])
             if was_trimmed:
                 estimate.estimand += " (trimmed)"
             if study.clusters is None:
                 estimate.influence = None
-        notes = [*study.notes, *screening.sample_notes(stage), *notes]
-    return Subgroup(None, study, estimators, estimates, notes)
+    return Subgroup(None, study, estimators, estimates, [*study.notes, *notes])

@@ -20,7 +20,7 @@ def nhefs() -> pd.DataFrame:
     (cigarettes a day), ``smokeyrs``, ``exercise`` and ``active`` (0 much to 2 little), and ``wt71`` (kg).
     """
     with (files("psformula.datasets") / "nhefs.csv").open() as source:
-        return pd.read_csv(source, float_precision="round_trip")
+        return pd.read_csv(source)
 
 
 def lalonde(controls: Literal["cps", "experiment"] = "cps") -> pd.DataFrame:

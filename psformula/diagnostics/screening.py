@@ -5,19 +5,36 @@ import numpy as np
 from psformula.diagnostics.balance import IMBALANCE, worst_imbalance
 from psformula.diagnostics.overlap import Strain
 from psformula.errors import Note, counted
+from psformula.estimators.base import Estimator
 from psformula.study.stage import Stage
+from psformula.study.study import Study
 
 SEVERE_IMBALANCE = 0.25
-LEAST_SHARE = 0.3
+LEAST_SHARE, ROOTS_OF_ROWS = 0.35, 30
 FEW_CLUSTERS = 30
 RARE_LEVEL = 20
-MARK = "Poor overlap: this estimate and its interval cannot be trusted."
 
 
-def poor_overlap(strains: list[Strain]) -> Strain | None:
-    """The arm, if any, whose weights leave it too small a share of its rows."""
-    worst = min(strains, key=lambda strain: min(strain.effective, strain.expected) / strain.rows)
-    return worst if min(worst.effective, worst.expected) < LEAST_SHARE * worst.rows else None
+def poor_overlap(stage: Stage, strains: list[Strain]) -> Strain | None:
+    """The arm, if any, whose expected effective size is too small a share of the rows that it could use.
+
+    The share is 35%, falling as 30/√rows in large arms, where the normal approximation copes with more.
+    The overlap weights are bounded, so the ATO is never strained.
+    """
+    target = stage.question.target
+    most = stage.study.n if target.focal is None else strains[target.focal].rows
+
+    def shortfall(strain: Strain) -> float:
+        rows = min(strain.rows, most)
+        return strain.expected / min(LEAST_SHARE * rows, ROOTS_OF_ROWS * np.sqrt(rows))
+
+    worst = min(strains, key=shortfall)
+    return worst if shortfall(worst) < 1 and not target.overlap else None
+
+
+def mark(study: Study) -> Note:
+    instead = 'aipw, or estimand="ATO"' if study.discrete else "ps_regression or g_estimation"
+    return Note(f"Poor overlap: this estimate and its interval cannot be trusted. Prefer {instead}.")
 
 
 def overlap_note(stage: Stage, strain: Strain, strains: list[Strain]) -> Note:
@@ -26,7 +43,7 @@ def overlap_note(stage: Stage, strain: Strain, strains: list[Strain]) -> Note:
         return Note(
             f"Poor overlap: the covariates largely determine the dose. The weights leave an effective sample size of "
             f"{strain.effective:,.0f} from {counted(study.n)}, and the weighting rows cannot be trusted. Prefer "
-            "ps_regression, g_estimation or stratification.",
+            "ps_regression or g_estimation.",
             warn=True,
         )
     sizes = "; ".join(
@@ -34,7 +51,8 @@ def overlap_note(stage: Stage, strain: Strain, strains: list[Strain]) -> Note:
     )
     return Note(
         f"Poor overlap: some rows have almost no chance of {study.exposure.describe(strain.level)}. Effective sample "
-        f'sizes after weighting: {sizes}. Try estimand="ATO" or trim="crump", and see overlap().',
+        f"sizes after weighting: {sizes}. Even the doubly robust rows then lean on their outcome model. "
+        'Try estimand="ATO" or trim="crump", and see overlap().',
         warn=True,
     )
 
@@ -49,6 +67,12 @@ def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]
         "interactions in the propensity formula."
     )
     return [Note(text, warn=size > SEVERE_IMBALANCE)]
+
+
+def comparison_note(stage: Stage, estimator: Estimator) -> list[Note]:
+    """Whether strata or matches leave the groups unlike."""
+    weights = estimator.balancing_weights(stage)
+    return [] if weights is None else balance_note(stage, weights, estimator.name)
 
 
 def sample_notes(stage: Stage) -> list[Note]:

@@ -58,6 +58,8 @@ class EntropyBalancing(ExactBalance):
         share = (
             stage.score.tilt if stage.question.target.overlap else (study.codes == focal) | (focal is None)
         )
+        if stage.question.target.overlap and stage.no_chance is not None:
+            share = share * ~stage.no_chance.any(axis=0)
         weights = []
         for level in range(len(study.arms)):
             if level == focal:

@@ -30,12 +30,21 @@ class Support:
     survey: bool = True
     #: Whether it uses the outcome model, which a bare formula implies.
     outcome_model: bool = False
-    #: Whether it divides by the score, and so suffers from poor overlap.
+    #: Whether it divides by the score.
     inverse_weights: bool = False
     #: Whether ``inference="naive"`` gives a regression's conventional interval.
     conventional: bool = False
     #: Whether it is refused where the fitted score shows no overlap.
     needs_overlap: bool = True
+    #: Whether it compares rows of like score, which for levels amounts to weighting them.
+    compares_like_rows: bool = False
+
+    def strained_by_weights(self, study: Study) -> bool:
+        return self.inverse_weights or (self.compares_like_rows and study.discrete)
+
+    def fails_under_poor_overlap(self, study: Study) -> bool:
+        """With levels, an outcome model carries the doubly robust estimators through."""
+        return self.strained_by_weights(study) and not (self.outcome_model and study.discrete)
 
 
 class Remarks(NamedTuple):
@@ -49,6 +58,8 @@ class Sampling(NamedTuple):
     inference: str
     draws: int
     seed: int
+    #: Whether the data are too thin for large-sample refinements of an error.
+    thin: bool = False
 
 
 @dataclass(frozen=True)

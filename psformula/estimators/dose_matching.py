@@ -4,6 +4,7 @@ import numpy as np
 
 from psformula.errors import Note, PsformulaError
 from psformula.estimators.base import OwnInference
+from psformula.estimators.dose_strata import confounding_left
 from psformula.estimators.ranking import ranking
 from psformula.study.regressors import Shift
 from psformula.study.stage import Stage
@@ -41,7 +42,12 @@ def _slope(stage: Stage, steps: np.ndarray, fitted_score: bool) -> OwnInference:
     # The two rows of a pair carry the same information; the rows of a larger set are nearly independent.
     units = np.where(counts[sets] <= 3, sets, len(counts) + np.arange(study.n))
     variance = np.sum(np.bincount(units, influence) ** 2)
-    return OwnInference("matched_pairs", y.mean() + slope * steps, np.outer(steps, steps) * variance)
+    return OwnInference(
+        "matched_pairs",
+        y.mean() + slope * steps,
+        np.outer(steps, steps) * variance,
+        notes=confounding_left(stage, sets),
+    )
 
 
 def _curve(stage: Stage) -> np.ndarray:

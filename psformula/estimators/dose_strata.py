@@ -6,7 +6,7 @@ from dataclasses import replace
 import autograd.numpy as anp
 import numpy as np
 
-from psformula.errors import PsformulaError
+from psformula.errors import Note, PsformulaError
 from psformula.estimators.ranking import merged, quantile_strata, ranking
 from psformula.models import fitting
 from psformula.models.autodiff import Traced, attach, raw, total
@@ -15,11 +15,14 @@ from psformula.models.glm import GLM
 from psformula.study.stage import Stage
 
 ROWS_PER_COEFFICIENT, EVENTS_PER_COEFFICIENT, FEWEST_STRATA = 10, 20, 5
+MOST_EXPLAINED = 0.05
 
 
 def _strata(stage: Stage, count: int, replicate: int | None = None) -> np.ndarray:
     weights = raw(stage.weights)[replicate or 0]
-    strata = quantile_strata(ranking(stage, replicate=replicate), weights, min(count, stage.study.n))
+    strata = quantile_strata(
+        ranking(stage, replicate=replicate), weights, min(count, stage.study.n), weights.sum()
+    )
     return merged(strata, np.bincount(strata, weights > 0)[:, None], stage.study.written.observed.width + 2)
 
 
@@ -50,6 +53,19 @@ def _count(stage: Stage, asked: int | None) -> int:
 
 def dose_strata(stage: Stage, asked: int | None) -> np.ndarray:
     return stage.study.once(("dose strata", asked), lambda: _strata(stage, _count(stage, asked)))
+
+
+def confounding_left(stage: Stage, groups: np.ndarray) -> list[Note]:
+    """A warning if the score still predicts the dose within groups that should be alike in it."""
+    sizes, both = np.bincount(groups), (stage.study.sample.dose, raw(stage.dose_score.mean)[0])
+    dose, score = (np.sum((x - (np.bincount(groups, x) / sizes)[groups]) ** 2) for x in both)
+    if score <= MOST_EXPLAINED * dose:
+        return []
+    text = (
+        f"Among the rows compared, the score still explains {min(score / dose, 1):.0%} of the dose's variance, so "
+        "this estimate remains confounded and cannot be trusted. Prefer ps_regression or g_estimation."
+    )
+    return [Note(text, warn=True)]
 
 
 def stratified_curve(stage: Stage, asked: int | None) -> list[Traced]:

@@ -76,7 +76,9 @@ class Matching(Estimator):
     order: str = "descending"
 
     name = "matching"
-    support = Support(estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), survey=False)
+    support = Support(
+        estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), survey=False, compares_like_rows=True
+    )
     citation = "Abadie and Imbens 2016"
 
     def __post_init__(self) -> None:
@@ -148,9 +150,10 @@ class Matching(Estimator):
         on_score_alone = (
             self.distance != "mahalanobis" and not self.exact and (matches.matched == matches.target).all()
         )
-        if study.exposure.kind == "multi" and on_score_alone:
+        refined = fitted_score and on_score_alone and not sampling.thin
+        if refined and study.exposure.kind == "multi":
             return None
-        return matching_errors.abadie_imbens(stage, matches, fitted_score and on_score_alone)
+        return matching_errors.abadie_imbens(stage, matches, refined)
 
     def means(self, stage: Stage) -> list[Traced]:
         if not self.kernel:

@@ -49,7 +49,10 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInfe
         )
     if not fitted_score:
         return OwnInference(
-            "abadie_imbens", pairs.means, covariance, notes=[Note("Abadie and Imbens' (2006) error.")]
+            "abadie_imbens",
+            pairs.means,
+            covariance,
+            notes=[Note("Abadie and Imbens' (2006) error, which takes no credit for fitting the score.")],
         )
     adjusted = covariance + _score_adjustment(stage, matches, close, y, pairs.means - study.y.mean())
     if np.linalg.eigvalsh(adjusted)[0] > 0:

@@ -64,9 +64,12 @@ def joint_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
     return codes
 
 
-def quantile_strata(ranked: Ranking, weights: np.ndarray, count: int) -> np.ndarray:
-    """Each row's stratum, between quantiles (type 7) of the rows with weight. A score on a cut goes up."""
-    rows = np.count_nonzero(weights)
+def quantile_strata(ranked: Ranking, weights: np.ndarray, count: int, rows: float) -> np.ndarray:
+    """Each row's stratum, between quantiles (type 7) of `rows` rows with these weights.
+
+    A score on a cut goes up.
+    """
+    rows = max(round(rows), 1)
     reached = np.cumsum(np.bincount(ranked.ranks, weights, len(ranked.values)))
     reached *= rows / reached[-1]
     position = (rows - 1) * np.arange(1, count) / count

@@ -9,7 +9,7 @@ import numpy as np
 
 from psformula.errors import Note, PsformulaError, counted, require_whole
 from psformula.estimators.base import DISCRETE, Estimator, Remarks, Support
-from psformula.estimators.dose_strata import dose_strata, stratified_curve
+from psformula.estimators.dose_strata import confounding_left, dose_strata, stratified_curve
 from psformula.estimators.ranking import joint_codes, merged, quantile_strata, ranking
 from psformula.models.autodiff import Traced, group_totals, raw
 from psformula.study.stage import Stage, by_level
@@ -55,11 +55,13 @@ def score_strata(
 ) -> np.ndarray:
     """Strata of equal size in the target population, merged until each holds two rows of the arms compared."""
     study, focal = stage.study, stage.question.target.focal
-    target, present = raw(stage.target)[replicate or 0], raw(stage.weights)[replicate or 0] > 0
+    target, case = (raw(weights)[replicate or 0] for weights in (stage.target, stage.weights))
     ranked = ranking(stage, level, replicate).as_probability()
-    strata = quantile_strata(ranked, target, min(count or _default_count(study), study.n))
+    strata = quantile_strata(
+        ranked, target, min(count or _default_count(study), study.n), case @ (target > 0)
+    )
     levels = len(study.arms)
-    sizes = np.bincount((strata * levels + study.codes)[present], minlength=(strata.max() + 1) * levels)
+    sizes = np.bincount((strata * levels + study.codes)[case > 0], minlength=(strata.max() + 1) * levels)
     compared = [0, 1] if levels == 2 else [level] if focal is None else [level, focal]
     return merged(strata, sizes.reshape(-1, levels)[:, compared], LEAST_PER_ARM)
 
@@ -86,7 +88,7 @@ class Stratification(Estimator):
     strata: int | None = None
 
     name = "stratification"
-    support = Support()
+    support = Support(compares_like_rows=True)
     citation = "Rosenbaum and Rubin 1984"
 
     def __post_init__(self) -> None:
@@ -148,7 +150,8 @@ class Stratification(Estimator):
             text += f", merged from {asked:,} that were tied or held too few rows"
         nothing = max(counts) == 1 and len(ranking(stage).values) > 1
         note = Note(text + (": it adjusted nothing." if nothing else "."), warn=nothing)
-        return Remarks(stage.question.estimand, (note,))
+        left = [] if stage.study.discrete else confounding_left(stage, self.partitions(stage)[0])
+        return Remarks(stage.question.estimand, (note, *left))
 
 
 @dataclass(frozen=True)

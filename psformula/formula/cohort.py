@@ -262,7 +262,7 @@ class Cohort:
         columns = [self._numbers(alias) for alias in self._score_aliases]
         levels = list(self.exposure.levels)
         names = list(scores.columns) if isinstance(scores, pd.DataFrame) else []
-        if len(names) == len(levels) and set(names) == set(levels):
+        if names and len(names) == len(levels) and set(names) == set(levels):
             columns = [columns[names.index(level)] for level in levels]
         return np.stack(columns)
 

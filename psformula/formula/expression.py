@@ -136,7 +136,7 @@ class Expression:
         except Exception as error:
             raise PsformulaError(
                 f"The term {self.label} cannot be computed.",
-                f"{type(error).__name__}: {error}",
+                f"{type(error).__name__}: {str(error).rstrip('.')}.",
                 "Check the function's arguments and the types of its columns.",
             ) from error
 

@@ -84,6 +84,11 @@ def cut(
     return pd.Series(pd.Categorical.from_codes(codes, list(labels)))
 
 
+def _check_size(x: Any, columns: int) -> None:
+    limits.COLUMNS.check(columns)
+    limits.CELLS.check(columns * len(x))
+
+
 @stateful_transform
 def bs(
     x: Any,
@@ -95,7 +100,7 @@ def bs(
     *,
     _state: Any,
 ) -> np.ndarray:
-    limits.COLUMNS.check(max(df or 0, degree))
+    _check_size(x, max(df or 0, degree))
     inner = None if knots is None else sorted(np.ravel(knots))
     basis = basis_spline(x, df, inner, degree, intercept, *Boundary_knots, "extend", _state=_state)
     return np.column_stack(list(basis.values()))
@@ -108,7 +113,7 @@ def ns(x: Any, df: int = 1, knots: Any = None, Boundary_knots: Any = None, *, _s
 
     x = np.asarray(x, dtype=float)
     if "knots" not in _state:
-        limits.COLUMNS.check(df)
+        _check_size(x, df)
         low, high = (x.min(), x.max()) if Boundary_knots is None else Boundary_knots
         if knots is None:
             knots = np.quantile(x[(x >= low) & (x <= high)], np.arange(1, df) / df)
@@ -121,7 +126,7 @@ def ns(x: Any, df: int = 1, knots: Any = None, Boundary_knots: Any = None, *, _s
 
 @stateful_transform
 def poly(x: Any, degree: int = 1, raw: bool = False, *, _state: Any) -> np.ndarray:
-    limits.COLUMNS.check(degree)
+    _check_size(x, degree)
     if not raw and degree >= _state.setdefault("distinct", 0 if _state else len(pd.unique(x))):
         raise ValueError("the degree must be less than the number of distinct values")
     return np.asarray(TRANSFORMS["poly"](np.asarray(x, dtype=float), degree, raw, _state=_state))

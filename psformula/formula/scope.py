@@ -97,13 +97,13 @@ class Scope:
             return alias
         for source in (self.caller, CONSTANTS, FUNCTIONS, vars(builtins) if called else {}):
             try:
-                value = reduce(getattr, attributes, source[head])
+                value = source[name] if name in source else reduce(getattr, attributes, source[head])
             except (KeyError, AttributeError):
                 continue
             if called and not callable(value):
                 continue
             if source is self.caller:
-                self.borrowed |= {head: source[head], "__name__": source.get("__name__")}
+                self.borrowed |= {name: value, "__name__": source.get("__name__")}
             if isinstance(value, np.ndarray | pd.Series | pd.Categorical | list):
                 if getattr(value, "ndim", 1) == 1 and len(value) == len(self.table.index):
                     return self.vector_alias(name, value)

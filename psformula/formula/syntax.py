@@ -97,7 +97,8 @@ def parse_right_side(
         elif "|" in token or "~" in token or kind is Token.Kind.VALUE and not token.isdigit():
             raise _unreadable(text, f"{token!r} has no meaning between terms")
         else:
-            pieces.append(token)
+            # In R, a %in% b is a:b; formulaic would add b.
+            pieces.append(":" if token == "in" else token)
     limits.COLUMNS.check(len(expressions), "The formula")
     skeleton, variables = " ".join(pieces), [expression for _, expression in expressions.values()]
     try:

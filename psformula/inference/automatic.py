@@ -1,33 +1,26 @@
 """The rule behind ``inference="auto"``. The coverage study in the manual sets its numbers."""
 
-import numpy as np
-
 from psformula.estimators.base import Support
 from psformula.study.study import Study
 
-ROWS_PER_COEFFICIENT = 15
+FEWEST_ROWS, FEWEST_ROWS_UNDER_POOR_OVERLAP, ROWS_PER_COEFFICIENT = 100, 300, 15
 EVENTS_PER_COEFFICIENT = 5
-FEWEST_EFFECTIVE_ROWS = 100
 FEWEST_CLUSTERS = 50
+# In larger data a small effective size comes from a few extreme weights, which no interval mends.
+MOST_ROWS_TO_MEND = 10_000
 
 
-def is_thin(study: Study, support: Support, effective_rows: float) -> bool:
+def is_thin(study: Study, support: Support, effective_rows: float, poor_overlap: bool) -> bool:
     """Whether the sandwich would be too narrow. `effective_rows` is the smallest arm's, after weighting."""
     if study.clusters is not None and study.clusters.max() + 1 < FEWEST_CLUSTERS:
         return True
-    smallest = study.sample.counts.min()
-    if smallest < FEWEST_EFFECTIVE_ROWS and not support.needs_overlap:
-        return True
+    rows, needed = study.sample.counts.min(), FEWEST_ROWS
     if not support.needs_overlap:
-        return False
-    model = study.outcome if support.outcome_model else study.written
-    width = model.observed.width
-    coefficients = max(
-        width / len(study.arms), 0 if study.known_scores is not None else study.propensity.observed.width
-    )
-    rows = min(smallest, effective_rows) if support.inverse_weights else smallest
-    if rows < max(ROWS_PER_COEFFICIENT * coefficients, FEWEST_EFFECTIVE_ROWS):
-        return True
-    if study.question.family.name != "binomial":
-        return False
-    return bool(np.minimum(study.y.sum(), (1 - study.y).sum()) < EVENTS_PER_COEFFICIENT * width)
+        return bool(rows < needed)
+    outcome = (study.outcome if support.outcome_model else study.written).observed.width
+    score = study.propensity.observed.width if study.known_scores is None else 0
+    needed = max(needed, ROWS_PER_COEFFICIENT * max(score, outcome // len(study.arms)))
+    if study.n <= MOST_ROWS_TO_MEND and support.strained_by_weights(study):
+        rows, needed = min(rows, effective_rows), max(needed, FEWEST_ROWS_UNDER_POOR_OVERLAP * poor_overlap)
+    events = min(study.y.sum(), (1 - study.y).sum()) if study.question.family.name == "binomial" else study.n
+    return bool(rows < needed or events < EVENTS_PER_COEFFICIENT * outcome)

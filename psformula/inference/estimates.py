@@ -57,16 +57,18 @@ class Estimation:
         self.scale = stage.question.scale
 
     def run(
-        self, estimators: dict[str, Estimator], strict: bool, automatic: Callable[[Estimator], str]
+        self, estimators: dict[str, Estimator], strict: bool, is_thin: Callable[[Estimator], bool]
     ) -> dict[str, Estimate]:
-        """`automatic` chooses an estimator's inference under "auto". If `strict`, a failure is an error."""
+        """If `strict`, a failure is an error."""
+        if "bootstrap" in self.settings.inference:
+            limits.DRAWS.check(self.settings.draws * len(estimators) * len(self.comparisons))
         estimates = {}
         for label, estimator in estimators.items():
             try:
-                asked = automatic(estimator) if self.settings.inference == "auto" else self.settings.inference
-                estimates[label] = self._estimate(estimator, asked)
+                thin = self.settings.inference not in ("sandwich", "naive") and is_thin(estimator)
+                estimates[label] = self._estimate(estimator, thin)
             except PsformulaError as error:
-                if strict:
+                if strict or isinstance(error, limits.PastLimit):
                     raise
                 estimates[label] = Estimate.failed(self.stage.question.estimand, len(self.comparisons), error)
         for kind in RESAMPLING:
@@ -84,11 +86,14 @@ class Estimation:
                     self._resampled(estimates[label], draws, replicates)
         return estimates
 
-    def _estimate(self, estimator: Estimator, asked: str) -> Estimate:
+    def _estimate(self, estimator: Estimator, thin: bool) -> Estimate:
+        asked = self.settings.inference
+        if asked == "auto":
+            asked = "jackknife" if thin else "sandwich"
         support, plain = estimator.support_in(self.study), Stage(self.study)
         valid = asked in support.inference or (asked == "naive" and "sandwich" in support.inference)
         kind = asked if valid else support.inference[0]
-        own = estimator.own_inference(plain, Sampling(kind, self.settings.draws, self.settings.seed))
+        own = estimator.own_inference(plain, Sampling(kind, self.settings.draws, self.settings.seed, thin))
         if own is not None:
             estimate = self._from_own(own)
         elif (

@@ -64,9 +64,11 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
     ridge = newton.RIDGE * start.hessian
     if full is not None and equations.linear:
         index = equations.index(full.coef)
-        inverse = newton.invert(equations.hessian(index) + ridge)
-        coef = full.coef + (inverse @ equations.score(index)[:, :, None])[:, :, 0]
-        return Fit(coef, inverse, start, free=_free_direction(inverse, ridge))
+        hessian = equations.hessian(index) + ridge
+        step, free = _solved_with_free_direction(hessian, ridge, equations.score(index))
+        return Fit(
+            full.coef + step, newton.invert(hessian) if differentiable else full.inverse, start, free=free
+        )
     tolerance = newton.FULL_DATA_TOLERANCE if full is None else newton.REPLICATE_TOLERANCE
     # A solution at infinity is no place to start: every replicate would seem to have converged there.
     if full is not None and full.drift is None and not differentiable:
@@ -83,7 +85,7 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
     if full is not None and (differentiable or (equations.weights == 0).any()):
         gram = equations.gram()
         ridge = ridge * (np.abs(gram).max() / np.abs(start.hessian).max())
-        free = _free_direction(newton.invert(gram + ridge), ridge)
+        free = _solved_with_free_direction(gram + ridge, ridge, found.last_step)[1]
     return Fit(found.coef, inverse, start, _drift(equations, found.last_step), free)
 
 
@@ -96,9 +98,11 @@ def _drift(equations: Equations, last_step: np.ndarray) -> np.ndarray | None:
     return last_step * moving[:, None] if moving.any() else None
 
 
-def _free_direction(inverse: np.ndarray, ridge: np.ndarray) -> np.ndarray | None:
-    """The ridge alone holds a free direction, so this projects an arbitrary vector on those."""
-    push = ridge @ arbitrary_direction(inverse.shape[1])
-    direction = (inverse @ push[..., None])[:, :, 0]
+def _solved_with_free_direction(
+    matrices: np.ndarray, ridge: np.ndarray, right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Solve for `right`. Only the ridge holds a free direction, so a push of its size finds any."""
+    push = np.broadcast_to(ridge @ arbitrary_direction(right.shape[1]), right.shape)
+    solution, direction = newton.solved(matrices, np.stack([right, push], axis=2)).transpose(2, 0, 1)
     loose = np.abs(direction).max(axis=1, initial=0) > 1e-3
-    return direction * loose[:, None] if loose.any() else None
+    return solution, direction * loose[:, None] if loose.any() else None

@@ -28,14 +28,18 @@ class Solution(NamedTuple):
     inverse: np.ndarray
 
 
-def invert(matrices: np.ndarray) -> np.ndarray:
-    """Each inverse, or NaN for a singular matrix."""
+def solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The solution of each linear system, or NaN for a singular one."""
     try:
-        return np.linalg.inv(matrices)
+        return np.linalg.solve(matrices, right)
     except np.linalg.LinAlgError:
         if len(matrices) == 1:
-            return np.full(matrices.shape, np.nan)
-        return np.concatenate([invert(matrix[None]) for matrix in matrices])
+            return np.full(right.shape, np.nan)
+        return np.concatenate([solved(a[None], b[None]) for a, b in zip(matrices, right, strict=True)])
+
+
+def invert(matrices: np.ndarray) -> np.ndarray:
+    return solved(matrices, np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape))
 
 
 def _newton_step(inverse: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

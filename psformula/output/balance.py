@@ -17,8 +17,14 @@ def without_repeated_weights(table: pd.DataFrame, telling: str) -> tuple[pd.Data
     """Without the estimators whose column `telling` repeats an earlier one's, and notes that name them."""
     sharing: dict[bytes, list[str]] = {}
     for label, rows in table.groupby("estimator", sort=False):
-        sharing.setdefault(b"" if label == "unadjusted" else rows[telling].to_numpy().tobytes(), []).append(label)
-    notes = [f"The weights of {first} are also those of {', '.join(rest)}." for first, *rest in sharing.values() if rest]
+        sharing.setdefault(b"" if label == "unadjusted" else rows[telling].to_numpy().tobytes(), []).append(
+            label
+        )
+    notes = [
+        f"The weights of {first} are also those of {', '.join(rest)}."
+        for first, *rest in sharing.values()
+        if rest
+    ]
     return table[table["estimator"].isin([labels[0] for labels in sharing.values()])], notes
 
 

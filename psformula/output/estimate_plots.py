@@ -27,7 +27,11 @@ def _effect_axis(ax: Any, label: str, null: float | None) -> None:
     if null == 1:
         ax.set_xscale("log")
         low, high = ax.get_xlim()
-        ticks = MaxNLocator(7, steps=[1, 2, 5, 10]) if high < 8 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        ticks = (
+            MaxNLocator(7, steps=[1, 2, 5, 10])
+            if high < 8 * low
+            else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        )
         ax.xaxis.set(
             major_locator=ticks,
             minor_locator=NullLocator(),

@@ -127,7 +127,11 @@ class Result(Fitted):
         if outcome.event is not None:
             names = {"difference": "Risk difference", "ratio": "Risk ratio", "odds_ratio": "Odds ratio"}
             return f"{names.get(str(self._scale), 'Standardised risk')} for {outcome.label} = {label_of(outcome.event)}"
-        names = {"difference": "Difference in mean", "ratio": "Ratio of mean", "odds_ratio": "Odds ratio of mean"}
+        names = {
+            "difference": "Difference in mean",
+            "ratio": "Ratio of mean",
+            "odds_ratio": "Odds ratio of mean",
+        }
         return f"{names.get(str(self._scale), 'Average potential outcome of')} {outcome.label}"
 
     def _header(self) -> list[tuple[str, str]]:
@@ -147,9 +151,7 @@ class Result(Fitted):
         return [*header, *others]
 
     def _document(self) -> Document:
-        table = ComparisonTable(
-            self._records, self._cohort.exposure.label, self.conf_level, self._scale
-        )
+        table = ComparisonTable(self._records, self._cohort.exposure.label, self.conf_level, self._scale)
         grids, footnotes = table.grids(), table.footnotes
         notes = [*footnotes, *(f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self.notes)]
         if self._settings.inference == "naive":

@@ -9,7 +9,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from psformula import limits
-from psformula.errors import PsformulaError, counted, listing
+from psformula.errors import PsformulaError, counted, listing, require
 from psformula.models import fitting
 from psformula.models.autodiff import Traced, attach, mean, raw, slice_totals, splice
 from psformula.models.families import GAUSSIAN, Family
@@ -125,6 +125,7 @@ class Stage:
     def multinomial_inputs(self) -> tuple[Any, np.ndarray, np.ndarray]:
         study = self.study
         limits.COLUMNS.check(study.propensity.observed.width * (len(study.arms) - 1), "The propensity model")
+        require(study.propensity.offset is None, "offset", "offset()", "none in the model of several levels")
         limits.CELLS.check(study.n * len(study.arms) * 10, "The propensity model")
         observed = study.once("levels", lambda: np.equal.outer(range(len(study.arms)), study.codes) * 1.0)
         return study.propensity.observed, raw(self.score_weights), observed

@@ -38,7 +38,7 @@ class Study:
         self.sample, self.question, self.exposure = sample, question, sample.exposure
         self.cohort = cohort = sample.cohort
         self.n, self.arms, self.discrete = sample.n, sample.arms, sample.order is not None
-        if sample.counts.min() < 2:
+        if self.discrete and sample.counts.min() < 2:
             raise PsformulaError(
                 "An exposure level has a single row, so nothing tells its variance.",
                 f"Only one row has {self.exposure.describe(int(sample.counts.argmin()))}.",
@@ -51,6 +51,12 @@ class Study:
         self.weights /= self.weights.mean()
         clusters = cohort.group("cluster")
         self.clusters = None if clusters is None else clusters.take(sample.rows).categories().data
+        if self.clusters is not None and not self.clusters.any():
+            raise PsformulaError(
+                "Errors cannot be clustered with fewer than two clusters.",
+                f"{cohort.name_of('cluster')} has one value in these rows.",
+                "Name a column that tells independent groups of rows apart.",
+            )
         self.known_scores = None if cohort.known_scores is None else cohort.known_scores[:, sample.rows]
         self.bases = Bases(sample)
         self.notes: dict[Note, None] = {}

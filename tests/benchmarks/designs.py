@@ -74,3 +74,11 @@ class Dose:
         index = x @ EXPOSURE_SLOPES / np.linalg.norm(EXPOSURE_SLOPES)
         z = rng.normal(np.sqrt(self.explained) * index, np.sqrt(1 - self.explained))
         return frame(x, z=z, y=rng.normal(x @ OUTCOME_SLOPES + z))
+
+
+def clustered(n, rng):
+    """Sites of 20 rows, each with its own baseline and its own effect, around a mean effect of 1."""
+    site, x = np.arange(n) // 20, rng.standard_normal((n, 2))
+    baseline, effect = rng.standard_normal((2, site[-1] + 1))[:, site]
+    z = rng.binomial(1, expit(x @ EXPOSURE_SLOPES[:2]))
+    return frame(x, site=site, z=z, y=rng.normal(x.sum(axis=1) + baseline + (1 + effect) * z))
