@@ -123,9 +123,7 @@ def ate(
     options = DesignOptions(estimand, link, exposure, reference, focal, scores, weights, cluster, by, trim)
     settings = read_settings(inference, draws, seed, conf_level, n_jobs)
     require_choice("scale", scale, SCALES)
-    return _analyse(
-        propensity, outcome, data, caller_names(), select(estimators), options, settings, family, scale, at
-    )
+    return _analyse(propensity, outcome, data, caller_names(), select(estimators), options, settings, family, scale, at)
 
 
 def apo(
@@ -167,9 +165,7 @@ def apo(
     """
     options = DesignOptions(estimand, link, exposure, None, focal, scores, weights, cluster, by, trim)
     settings = read_settings(inference, draws, seed, conf_level, n_jobs)
-    return _analyse(
-        propensity, outcome, data, caller_names(), select(estimators), options, settings, family, None, at
-    )
+    return _analyse(propensity, outcome, data, caller_names(), select(estimators), options, settings, family, None, at)
 
 
 def propensity(
@@ -233,9 +229,9 @@ def evalue(
         'the outcome\'s SD with scale="difference", and only then',
     )
     given = [value for value in (low, estimate, high) if value is not None]
-    valid = all(
-        is_number(v) and (v > 0 or scale == "difference") for v in (estimate, *given)
-    ) and given == sorted(given)
+    valid = all(is_number(v) and (v > 0 or scale == "difference") for v in (estimate, *given)) and given == sorted(
+        given
+    )
     require(valid, "estimate", given, "an estimate between its limits, all positive for a ratio")
     ratios = sensitivity.as_risk_ratio(np.array([estimate, low, high], dtype=float), scale, rare, sd or 1.0)
     return pd.Series(np.array(sensitivity.evalues(*ratios)), ["evalue", "evalue_limit"])
@@ -272,7 +268,7 @@ def _analyse(
 ) -> Result:
     formula, earlier = first, first._cohort if isinstance(first, Propensity) else None
     if earlier is not None:
-        formula, options = earlier.propensity_text, options.over(first._options)
+        formula, options = earlier.formulas.propensity_text, options.over(first._options)
         caller = ChainMap(earlier.scope.borrowed, caller)  # type: ignore[arg-type]
     require(outcome is not None, "outcome", outcome, 'a formula such as "y ~ treat"')
     table = earlier.table if earlier is not None and data is None else Table(data)

@@ -1,5 +1,6 @@
 """Simulation studies of the estimators."""
 
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from psformula.errors import (
     require_choice,
     require_whole,
 )
+from psformula.formula.scope import caller_names, lending
 from psformula.inference.parallel import run_tasks
 from psformula.output.result import Result
 
@@ -40,9 +42,7 @@ class Simulation(pd.DataFrame):
 
         require_choice("measure", measure, MEASURES)
         table = self.tidy()
-        varying = [key for key in KEYS if key != "n" and key in table and table[key].nunique() > 1] or [
-            "estimator"
-        ]
+        varying = [key for key in KEYS if key != "n" and key in table and table[key].nunique() > 1] or ["estimator"]
         if "analysis" in varying and (table.groupby("analysis")["estimator"].nunique() == 1).all():
             varying = [key for key in varying if key != "estimator"]
         table["name"] = table[varying].astype(str).agg(": ".join, axis=1)
@@ -97,7 +97,7 @@ def simulate(
       estimator  bias  coverage
     0     naive   2.1       0.0
     """
-    sizes = list(n) if np.iterable(n) else [n]
+    sizes = np.ravel(n).tolist()
     require(callable(generate), "generate", generate, "a function of the size and a random generator")
     for size in sizes or [n]:
         require_whole("n", size, 3)
@@ -110,10 +110,11 @@ def simulate(
     )
     check_jobs(n_jobs)
     seed = fresh_seed(seed)
-    tasks = [(int(size), replicate) for replicate in range(replicates) for size in dict.fromkeys(sizes)]  # type: ignore[arg-type]
-    outcomes = run_tasks(
-        partial(_one_data_set, generate, _named(analyses), truth, seed), tasks, n_jobs, "simulation"
-    )
+    tasks = [(int(size), replicate) for replicate in range(replicates) for size in dict.fromkeys(sizes)]
+    caller = caller_names()
+    names = {name: caller[name] for name in ["__name__", *_words(analyses)] if name in caller}
+    work = partial(_one_data_set, generate, _named(analyses), names, truth, seed)
+    outcomes = run_tasks(work, tasks, n_jobs, "simulation")
     table = pd.DataFrame([row for rows, _ in outcomes for row in rows])
     errors = {label: error for _, failed in outcomes for label, error in failed.items()}
     for label, error in errors.items():
@@ -158,11 +159,20 @@ def _named(analyses: Any) -> dict[str, Callable[[Any], Any]]:
     return {str(label): as_function(analysis) for label, analysis in analyses.items()}
 
 
+def _words(analyses: Any) -> list[str]:
+    """The names in any formulas among the analyses."""
+    if isinstance(analyses, partial):
+        analyses = [analyses.args, analyses.keywords]
+    if isinstance(analyses, Mapping):
+        analyses = list(analyses.values())
+    if isinstance(analyses, list | tuple):
+        return [word for item in analyses for word in _words(item)]
+    return re.findall(r"\w+", analyses) if isinstance(analyses, str) and "~" in analyses else []
+
+
 def _true_value(truth: Any, label: str, row: dict[str, Any]) -> float:
     if isinstance(truth, Mapping):
-        keys = [
-            key for key in (label, row["estimand"], row["estimand"].split()[0], row["level"]) if key in truth
-        ]
+        keys = [key for key in (label, row["estimand"], row["estimand"].split()[0], row["level"]) if key in truth]
         require(
             bool(keys),
             "truth",
@@ -176,6 +186,7 @@ def _true_value(truth: Any, label: str, row: dict[str, Any]) -> float:
 def _one_data_set(
     generate: Callable[..., Any],
     analyses: dict[str, Callable[[Any], Any]],
+    names: Mapping[str, Any],
     truth: Any,
     seed: int,
     task: tuple[int, int],
@@ -184,7 +195,7 @@ def _one_data_set(
     for label, analysis in analyses.items():
         token = SEED_SOURCE.set(np.random.default_rng([seed, *task, 1]))
         try:
-            with warnings.catch_warnings(action="ignore", category=PsformulaWarning):
+            with warnings.catch_warnings(action="ignore", category=PsformulaWarning), lending(names):
                 result = analysis(data)
         except PsformulaError as error:
             failed[label] = error

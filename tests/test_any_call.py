@@ -78,10 +78,17 @@ RARER = st.lists(
     max_size=2,
 )
 BY_EXPOSURE = {
-    "t": [{}, {"estimand": "ATT"}, {"estimand": "ATC", "link": "cloglog"}, {"estimand": "ATO", "link": "probit"}, {"trim": "crump"}, {"scores": 0.5}],
+    "t": [
+        {},
+        {"estimand": "ATT"},
+        {"estimand": "ATC", "link": "cloglog"},
+        {"estimand": "ATO", "link": "probit"},
+        {"trim": "crump"},
+        {"scores": 0.5},
+    ],
     "arm": [{}, {"estimand": "ATT", "focal": "b"}, {"estimand": "ATO"}, {"trim": (0.1, 0.9)}, {"reference": "c"}],
     "dose": [{}, {"at": [0, 1]}, {"at": [-50, 0, 0.5]}, {"scores": "v"}],
-}  # fmt: skip
+}
 
 
 @st.composite
@@ -119,9 +126,7 @@ def test_calls(arguments):
         return
     table = result.tidy()
     finite = np.isfinite(table[["estimate", "std_error", "conf_low", "conf_high"]]).all(axis=1)
-    explained = table["note"].str.contains("No interval") | (
-        (table["inference"] == "none") & (table["note"] != "")
-    )
+    explained = table["note"].str.contains("No interval") | ((table["inference"] == "none") & (table["note"] != ""))
     assert (finite | explained).all()
     for member in ("scores", "draws", "propensity_model", "outcome_model"):
         attempt(lambda member=member: getattr(result, member))
@@ -138,7 +143,5 @@ def test_calls(arguments):
 )
 def test_formula_text(pieces):
     data = cohort(60)[["t", "x", "v", "g", "k", "y"]]
-    result = attempt(
-        lambda: psf.ate("t ~ " + "".join(pieces), "y ~ t", data, estimators="ipw", inference="sandwich")
-    )
+    result = attempt(lambda: psf.ate("t ~ " + "".join(pieces), "y ~ t", data, estimators="ipw", inference="sandwich"))
     assert result is None or np.isfinite(result.tidy()["estimate"]).all()

@@ -7,7 +7,21 @@ from pathlib import Path
 
 import psformula
 
-LAYERS = "errors limits formula models study estimators inference diagnostics analysis output api simulation datasets".split()
+LAYERS = [
+    "errors",
+    "limits",
+    "formula",
+    "models",
+    "study",
+    "estimators",
+    "inference",
+    "diagnostics",
+    "analysis",
+    "output",
+    "api",
+    "simulation",
+    "datasets",
+]
 
 
 def test_a_layer_imports_only_from_those_before_it():

@@ -74,16 +74,12 @@ def test_the_joint_sampler_with_a_covariate_that_the_score_shares():
 @pytest.mark.parametrize("z", ["t", "dose"])
 @pytest.mark.parametrize("estimator", [psf.Joint, psf.TwoStep])
 def test_a_tight_prior_on_the_outcome_model_is_the_posterior(data, z, estimator):
-    draws = psf.ate(
-        f"{z} ~ x", f"y ~ {z}", data, estimators=estimator(outcome_prior_sd=1e-4), seed=1
-    ).draws.iloc[:, 0]
+    draws = psf.ate(f"{z} ~ x", f"y ~ {z}", data, estimators=estimator(outcome_prior_sd=1e-4), seed=1).draws.iloc[:, 0]
     assert draws.std() == pytest.approx(1e-4, rel=0.08) and abs(draws.mean()) < 2e-5
 
 
 def test_a_score_that_the_covariates_span_is_dropped(data):
-    table = psf.ate(
-        "dose ~ x", "y ~ dose + x", data, estimators=["joint", "cut_feedback"], draws=8000, seed=1
-    ).tidy()
+    table = psf.ate("dose ~ x", "y ~ dose + x", data, estimators=["joint", "cut_feedback"], draws=8000, seed=1).tidy()
     model = smf.ols("y ~ dose + x", data).fit()
     assert_same(table["estimate"], [model.params["dose"]] * 2, 0.01)
     assert_same(table["std_error"], [model.bse["dose"]] * 2, 0.04)

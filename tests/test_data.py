@@ -48,9 +48,7 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_source_gives_one_result(data, source):
-    data = data.assign(
-        k=data["k"] * 20, x=data["x"].where(data.index != 4), g=data["g"].where(data.index != 9)
-    )
+    data = data.assign(k=data["k"] * 20, x=data["x"].where(data.index != 4), g=data["g"].where(data.index != 9))
     assert_same(fit(SOURCES[source](data), TERMS), fit(data.drop([4, 9]), TERMS))
 
 
@@ -58,6 +56,7 @@ def test_every_source_gives_one_result(data, source):
     "labels",
     [
         (False, True),
+        ("other", "t"),
         ("no", "yes"),
         ("control", "active"),
         ("Placebo", "Drug"),
@@ -69,9 +68,7 @@ def test_every_source_gives_one_result(data, source):
 def test_every_coding_of_exposure_and_outcome_keeps_the_sign(data, labels, dtype):
     coded = data.assign(**{name: data[name].map(dict(enumerate(labels))) for name in ("t", "event")})
     coded = coded.convert_dtypes() if dtype is None else coded.astype({"t": dtype, "event": dtype})
-    assert_same(
-        fit(coded, outcome="event ~ t", estimand="ATT"), fit(data, outcome="event ~ t", estimand="ATT")
-    )
+    assert_same(fit(coded, outcome="event ~ t", estimand="ATT"), fit(data, outcome="event ~ t", estimand="ATT"))
     result = psf.ate("t ~ x", "event ~ t", coded, estimators="naive")
     assert result.tidy().loc[0, ["reference", "level"]].tolist() == list(labels)
     assert f"event = {labels[1]}" in str(result)
@@ -108,16 +105,12 @@ def test_gaps_are_counted_by_column_and_dropped_from_both_formulas(data):
 
 
 def test_scores_and_weights_are_on_the_datas_index(data):
-    data = data.set_axis([f"p{k}" for k in data.index[::-1]]).assign(
-        x=lambda d: d["x"].where(d.index != "p7")
-    )
+    data = data.set_axis([f"p{k}" for k in data.index[::-1]]).assign(x=lambda d: d["x"].where(d.index != "p7"))
     result = psf.ate("t ~ x", "y ~ t", data, by="g")
     assert result.scores.index.equals(data.dropna().index) and result.weights("matching").index.equals(
         data.dropna().index
     )
-    assert_same(
-        result.scores[data.dropna()["g"] == "east"], psf.propensity("t ~ x", data[data["g"] == "east"]).scores
-    )
+    assert_same(result.scores[data.dropna()["g"] == "east"], psf.propensity("t ~ x", data[data["g"] == "east"]).scores)
 
 
 def with_stray(column, value):
@@ -138,7 +131,7 @@ def with_stray(column, value):
         (lambda d: d["x"].astype(object).where(d.index != 3, "<0.1"), "numbers as text.*<0.1"),
         (lambda d: with_stray(d["g"], "."), r"missing values with text.*na_values=\['\.'\]"),
         (lambda d: with_stray(d["g"], "East"), "letter case.*'East', 'east'"),
-        (lambda d: with_stray(d["g"], "u"), "header seems to be repeated"),
+        (lambda d: with_stray(d["x"], "u"), "header seems to be repeated"),
         (lambda d: d["site"].map(lambda k: f"{k % 28 + 1}/02/2024"), "dates as text"),
         (lambda d: d.index.map("P{:04}".format), "identifier"),
         (lambda d: d.index + 1000, "identifier"),

@@ -72,9 +72,7 @@ def test_balance_statistics_by_hand(column):
     )
     spread = np.sqrt(np.mean([arm.var(ddof=column != "event") for arm in arms]))
     means = [np.average(arm, weights=w) for arm, w in zip(arms, weights, strict=True)]
-    assert_same(
-        [after["mean_level"], after["mean_reference"], after["smd"]], [*means, (means[0] - means[1]) / spread]
-    )
+    assert_same([after["mean_level"], after["mean_reference"], after["smd"]], [*means, (means[0] - means[1]) / spread])
     assert_same(
         [before["smd"], before["ks"]],
         [(arms[0].mean() - arms[1].mean()) / spread, stats.ks_2samp(*arms).statistic],
@@ -82,9 +80,7 @@ def test_balance_statistics_by_hand(column):
     signed = pd.concat([weights[0] / weights[0].sum(), -weights[1] / weights[1].sum()])
     assert_same(after["ks"], signed.groupby(data[column]).sum().cumsum().abs().max())
     assert "pooled unweighted SD" in str(balance)
-    plotted = np.concatenate(
-        [line.get_xdata() for line in balance.plot().lines if line.get_marker() != "None"]
-    )
+    plotted = np.concatenate([line.get_xdata() for line in balance.plot().lines if line.get_marker() != "None"])
     assert_same(np.sort(plotted), np.sort(balance.tidy()["smd"]))
 
 
@@ -125,16 +121,9 @@ def test_the_main_table_says_poor_balance(data):
 
 def test_extreme_weights_mark_the_weighting_rows():
     with pytest.warns(psf.PsformulaWarning, match="weighting rows cannot be trusted"):
-        table = (
-            psf.ate("z ~ x1*x2*x3", "y ~ z", psf.datasets.continuous_design(1000, 1))
-            .tidy()
-            .set_index("estimator")
-        )
+        table = psf.ate("z ~ x1*x2*x3", "y ~ z", psf.datasets.continuous_design(1000, 1)).tidy().set_index("estimator")
     marked = table["note"].str.contains("cannot be trusted")
-    assert (
-        marked[["ipw", "aipw", "weighted_regression"]].all()
-        and not marked[["regression", "g_estimation"]].any()
-    )
+    assert marked[["ipw", "aipw", "weighted_regression"]].all() and not marked[["regression", "g_estimation"]].any()
 
 
 def test_subgroups_are_separate_analyses_with_a_test_of_their_difference(data):
@@ -148,12 +137,8 @@ def test_subgroups_are_separate_analyses_with_a_test_of_their_difference(data):
 
 
 def test_subgroups_that_share_clusters_are_compared_as_dependent(data):
-    twins = pd.concat(
-        [data.assign(twin=0), data.assign(twin=1, y=data["y"] + 0.1 * data["t"] + data["k"] / 50)]
-    )
-    result = psf.ate(
-        "t ~ x", "y ~ t", twins.assign(pair=twins.index), by="twin", cluster="pair", estimators="ipw"
-    )
+    twins = pd.concat([data.assign(twin=0), data.assign(twin=1, y=data["y"] + 0.1 * data["t"] + data["k"] / 50)])
+    result = psf.ate("t ~ x", "y ~ t", twins.assign(pair=twins.index), by="twin", cluster="pair", estimators="ipw")
     (estimate, error), *_ = fit(data.assign(y=0.1 * data["t"] + data["k"] / 50), "t ~ x", estimators="ipw")
     assert_same(result.heterogeneity()["statistic"], [(estimate / error) ** 2], 1e-6)
 
@@ -171,9 +156,7 @@ def test_trimming_drops_refits_counts_and_labels(data):
     kept = data[psf.propensity("t ~ x + v + g", data).scores.between(0.25, 0.6)]
     assert_same(fit(data, trim=(0.25, 0.6)), fit(kept))
     result = psf.ate("t ~ x + v + g", "y ~ t", data, trim=(0.25, 0.6))
-    assert result.tidy()["estimand"].str.endswith("(trimmed)").all() and result.scores.index.equals(
-        kept.index
-    )
+    assert result.tidy()["estimand"].str.endswith("(trimmed)").all() and result.scores.index.equals(kept.index)
     assert f"Trimmed {len(data) - len(kept)} of 500" in str(result)
 
 

@@ -61,9 +61,7 @@ def test_the_propensity_model_matches_statsmodels(data):
     assert_same([binary.params, binary.bse], [expected.params, expected.bse], 1e-5)
     design = psf.propensity("arm ~ x + v", data)
     expected = sm.MNLogit(data["arm"], sm.add_constant(data[["x", "v"]])).fit(disp=False)
-    assert_same(
-        [design.propensity_model.params, design.propensity_model.bse], [expected.params, expected.bse], 1e-6
-    )
+    assert_same([design.propensity_model.params, design.propensity_model.bse], [expected.params, expected.bse], 1e-6)
     assert_same(design.scores[["a", "b", "c"]], expected.predict(), 1e-6)
     assert "arm=c" in str(design.propensity_model.summary())
     assert_same(psf.propensity("dose ~ x", data).propensity_model.bse, smf.ols("dose ~ x", data).fit().bse)
@@ -131,9 +129,7 @@ def test_the_density_score_is_taken_at_the_target_dose(data):
     dose_model = smf.ols("dose ~ x + v", data).fit()
     density = norm(dose_model.fittedvalues, dose_model.resid.std(ddof=0)).pdf
     model = smf.ols("y ~ dose + r", data.assign(r=density(data["dose"]))).fit()
-    result = psf.apo(
-        "dose ~ x + v", "y ~ dose", data, at=[-1, 1], estimators=psf.PSRegression(score="density")
-    )
+    result = psf.apo("dose ~ x + v", "y ~ dose", data, at=[-1, 1], estimators=psf.PSRegression(score="density"))
     assert_same(numbers(result)[:, 0], [standardised(model, data, dose=z, r=density(z)) for z in (-1, 1)])
 
 
@@ -146,19 +142,13 @@ def test_the_doubly_robust_curve_equals_its_quadratic_definition(data, outcome):
     curve = model.predict(everyone).to_numpy().reshape(len(data), -1).mean(axis=1)
     pseudo = model.resid * densities.mean(axis=1) / np.diag(densities) + curve
     expected = np.polyval(np.polyfit(dose, pseudo, 2 if "^" in outcome else 1), [-1, 1])
-    assert_same(
-        numbers(psf.apo("dose ~ x + v", outcome, data, at=[-1, 1], estimators="aipw"))[:, 0], expected, 1e-6
-    )
+    assert_same(numbers(psf.apo("dose ~ x + v", outcome, data, at=[-1, 1], estimators="aipw"))[:, 0], expected, 1e-6)
 
 
 def test_dose_strata_fit_the_formula_within_each(data):
     strata = pd.qcut(psf.propensity("dose ~ x + v", data).scores, 4)
-    slopes = [
-        smf.ols("y ~ dose + k", rows).fit().params["dose"] for _, rows in data.groupby(strata, observed=True)
-    ]
-    assert_same(
-        fit(data, "dose ~ x + v", "y ~ dose + k", estimators=psf.Stratification(4))[0, 0], np.mean(slopes)
-    )
+    slopes = [smf.ols("y ~ dose + k", rows).fit().params["dose"] for _, rows in data.groupby(strata, observed=True)]
+    assert_same(fit(data, "dose ~ x + v", "y ~ dose + k", estimators=psf.Stratification(4))[0, 0], np.mean(slopes))
 
 
 def test_the_slope_is_the_average_derivative(data):
@@ -166,9 +156,7 @@ def test_the_slope_is_the_average_derivative(data):
     expected = b["dose"] + b["dose:x"] * data["x"].mean() + 2 * b["I(dose ** 2)"] * data["dose"].mean()
     assert_same(fit(data, "dose ~ x", "y ~ dose * x + I(dose^2)", estimators="regression")[0, 0], expected)
     rate = smf.poisson("count ~ dose + x", data).fit(disp=False).params["dose"]
-    found = fit(
-        data, "dose ~ x", "count ~ dose + x", estimators="regression", family="poisson", scale="ratio"
-    )
+    found = fit(data, "dose ~ x", "count ~ dose + x", estimators="regression", family="poisson", scale="ratio")
     assert_same(found[0, 0], np.exp(rate))
 
 
@@ -224,11 +212,7 @@ def test_every_estimator_recovers_a_curve():
     dose = rng.normal(0.3 * x)
     data = pd.DataFrame({"x": x, "dose": dose, "y": rng.normal(dose + 0.5 * dose**2 + x, 0.5)})
     for terms in ("dose + I(dose^2)", "bs(dose, df=4)"):
-        table = (
-            psf.ate("dose ~ x", f"y ~ {terms}", data, at=[0, -1, 1])
-            .tidy()
-            .query("estimator != 'hirano_imbens'")
-        )
+        table = psf.ate("dose ~ x", f"y ~ {terms}", data, at=[0, -1, 1]).tidy().query("estimator != 'hirano_imbens'")
         allowed = 3.5 * table["std_error"].fillna(0.04)
         covers = (table["estimate"] - table["level"] - 0.5).abs() < allowed
         assert covers.tolist() == (table["estimator"] != "naive").tolist()
@@ -246,8 +230,6 @@ def test_hirano_imbens_recovers_a_curve_where_its_model_is_right():
 
 @pytest.mark.parametrize("covariates", [1, 3, 20])
 def test_any_number_of_covariates_in_either_formula(covariates):
-    data = cohort(1500).join(
-        pd.DataFrame(np.random.default_rng(1).normal(size=(1500, covariates))).add_prefix("u")
-    )
+    data = cohort(1500).join(pd.DataFrame(np.random.default_rng(1).normal(size=(1500, covariates))).add_prefix("u"))
     propensity = "t ~ " + " + ".join(f"u{k}" for k in range(covariates))
     assert fit(data, propensity).shape == fit(data, propensity, "y ~ t + x + v").shape == (12, 2)

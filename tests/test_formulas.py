@@ -23,9 +23,7 @@ def by_hand(data, *columns):
 
 def natural_spline(x, knots):
     """The truncated-power form (Hastie, Tibshirani and Friedman, equation 5.4)."""
-    d = [
-        (np.maximum(x - k, 0) ** 3 - np.maximum(x - knots[-1], 0) ** 3) / (knots[-1] - k) for k in knots[:-1]
-    ]
+    d = [(np.maximum(x - k, 0) ** 3 - np.maximum(x - knots[-1], 0) ** 3) / (knots[-1] - k) for k in knots[:-1]]
     return np.column_stack([x, *(column - d[-1] for column in d[:-1])])
 
 
@@ -191,12 +189,8 @@ def test_terms_that_mix_the_exposures_of_rows_are_refused(data, term):
 
 
 def test_offsets_have_no_coefficient(data):
-    model = smf.glm("count ~ t + x", data, family=sm.families.Poisson(), offset=np.log(data["k"])).fit(
-        tol=1e-13
-    )
-    result = psf.apo(
-        "t ~ x", "count ~ t + x + offset(log(k))", data, family="poisson", estimators="regression"
-    )
+    model = smf.glm("count ~ t + x", data, family=sm.families.Poisson(), offset=np.log(data["k"])).fit(tol=1e-13)
+    result = psf.apo("t ~ x", "count ~ t + x + offset(log(k))", data, family="poisson", estimators="regression")
     expected = [model.predict(data.assign(t=t), offset=np.log(data["k"])).mean() for t in (0, 1)]
     assert_same(numbers(result)[:, 0], expected)
     assert_same(result.outcome_model.params, model.params, 1e-6)

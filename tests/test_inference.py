@@ -95,13 +95,9 @@ def test_bootstrap_replicates_equal_analyses_of_the_resampled_rows(data, z):
     names = [*SMOOTH, "g_estimation", psf.Stratification(4)] + (
         [] if z == "dose" else ["bang_robins", "cbps", "entropy_balancing"]
     )
-    result = psf.ate(
-        f"{z} ~ x + g", f"y ~ {z}", data, estimators=names, inference="bootstrap", draws=3, seed=3
-    )
+    result = psf.ate(f"{z} ~ x + g", f"y ~ {z}", data, estimators=names, inference="bootstrap", draws=3, seed=3)
     study = result._subgroups[0].study
-    for counts, draws in zip(
-        Replicates.of(study, "bootstrap", 3, 3).weights(0), result.draws.to_numpy(), strict=True
-    ):
+    for counts, draws in zip(Replicates.of(study, "bootstrap", 3, 3).weights(0), result.draws.to_numpy(), strict=True):
         resampled = data.loc[data.index.repeat(study.sample.in_data_order(counts))]
         assert_same(draws, fit(resampled, f"{z} ~ x + g", f"y ~ {z}", estimators=names)[:, 0], 1e-6)
 
@@ -171,9 +167,7 @@ def test_naive_inference_is_the_conventional_interval(data):
         model = smf.ols(f"y ~ {formula}", data).fit()
         assert_same(table.loc[name, ["conf_low", "conf_high"]].astype(float), model.conf_int().loc["t"])
     weights = data["t"] / data["e"] + (1 - data["t"]) / (1 - data["e"])
-    assert_same(
-        table.loc["ipw", "std_error"], smf.wls("y ~ t", data, weights=weights).fit(cov_type="HC0").bse["t"]
-    )
+    assert_same(table.loc["ipw", "std_error"], smf.wls("y ~ t", data, weights=weights).fit(cov_type="HC0").bse["t"])
     assert table.loc["ipw", "std_error"] > fit(data, "t ~ x + v", estimators="ipw")[0, 1]
 
 
@@ -182,20 +176,14 @@ def test_ratios_are_tested_on_the_log_scale(data, scale):
     result = psf.ate("t ~ x", "event ~ t", data, scale=scale, estimators="ipw")
     row = result.tidy().iloc[0]
     assert_same(np.log(row["conf_high"] / row["estimate"]), 1.959964 * row["std_error"])
-    at_the_edge = psf.ate(
-        "t ~ x", "event ~ t", data, scale=scale, estimators="ipw", conf_level=1 - row["p_value"]
-    )
+    at_the_edge = psf.ate("t ~ x", "event ~ t", data, scale=scale, estimators="ipw", conf_level=1 - row["p_value"])
     assert_same(at_the_edge.tidy()["conf_low"], [1])
     assert "SE(log)" in str(result)
 
 
 def test_auto_leaves_the_sandwich_on_thin_data():
-    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(80), estimators=SMOOTH).tidy()["inference"]) == {
-        "jackknife"
-    }
-    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(1500), estimators=SMOOTH).tidy()["inference"]) == {
-        "sandwich"
-    }
+    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(80), estimators=SMOOTH).tidy()["inference"]) == {"jackknife"}
+    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(1500), estimators=SMOOTH).tidy()["inference"]) == {"sandwich"}
 
 
 def resampled_and_simulated(n_jobs):
@@ -216,9 +204,7 @@ def resampled_and_simulated(n_jobs):
         "inference": "bootstrap",
         "draws": 9,
     }
-    study = psf.simulate(
-        psf.datasets.binary_design, analysis, truth=5, n=99, replicates=6, seed=2, n_jobs=n_jobs
-    )
+    study = psf.simulate(psf.datasets.binary_design, analysis, truth=5, n=99, replicates=6, seed=2, n_jobs=n_jobs)
     return result.draws, study.tidy()
 
 
@@ -239,9 +225,7 @@ def test_the_recorded_seed_reproduces_a_run(data):
     options = {"estimators": "ipw", "inference": "bayesian_bootstrap", "draws": 20}
     first, second = (psf.ate("t ~ x", "y ~ t", data, **options) for _ in range(2))
     assert first.seed != second.seed
-    assert np.array_equal(
-        numbers(psf.ate("t ~ x", "y ~ t", data, seed=first.seed, **options)), numbers(first)
-    )
+    assert np.array_equal(numbers(psf.ate("t ~ x", "y ~ t", data, seed=first.seed, **options)), numbers(first))
 
 
 def test_a_long_run_shows_progress_in_a_terminal_only(data, monkeypatch, capsys):

@@ -41,18 +41,12 @@ def test_rows_terms_units_dtypes_and_unused_columns(z, y, options, seed):
 @pytest.mark.parametrize("n", [150, 2500])
 def test_the_jackknife_does_not_depend_on_row_order_or_seed(n):
     data, options = cohort(n), {"inference": "jackknife", "estimators": ["ipw", "aipw", "stratification"]}
-    assert_same(
-        fit(data.sample(frac=1, random_state=0), seed=2, **options), fit(data, seed=1, **options), 1e-5
-    )
+    assert_same(fit(data.sample(frac=1, random_state=0), seed=2, **options), fit(data, seed=1, **options), 1e-5)
 
 
 @pytest.mark.parametrize("z", EXPOSURES.values())
 def test_the_outcomes_units_carry_over(data, z):
-    names = [
-        name
-        for name in psf.ate(f"{z} ~ x", f"y ~ {z}", data).tidy()["estimator"].unique()
-        if name != "ipw_ht"
-    ]
+    names = [name for name in psf.ate(f"{z} ~ x", f"y ~ {z}", data).tidy()["estimator"].unique() if name != "ipw_ht"]
     expected = fit(data, f"{z} ~ x + v", f"y ~ {z}", estimators=names)
     for factor, shift in ((1e-8, 0), (1e9, 0), (1, 1e4)):
         moved = fit(data.assign(y=data["y"] * factor + shift), f"{z} ~ x + v", f"y ~ {z}", estimators=names)
@@ -78,9 +72,7 @@ def test_whole_sampling_weights_act_as_repeated_rows(data, z):
 
 def test_swapping_the_labels_negates_the_effect_and_exchanges_att_and_atc(data):
     names = [
-        name
-        for name, e in CATALOGUE.items()
-        if "binary" in e.support.exposures and "sandwich" in e.support.inference
+        name for name, e in CATALOGUE.items() if "binary" in e.support.exposures and "sandwich" in e.support.inference
     ]
     names = [name for name in names if name not in ("stratification", "exact")]
     for estimand, mirrored in (("ATE", "ATE"), ("ATT", "ATC")):

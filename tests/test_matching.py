@@ -38,9 +38,7 @@ def effect(data, shares, estimand):
 def test_with_replacement(data, terms, distance, estimand, neighbors, caliper, exact):
     apart, spread = distances(data, terms, distance)
     t, site = data["t"].to_numpy(), data["site"].to_numpy()
-    apart[
-        (t[:, None] == t) | (apart > (caliper or np.inf) * spread) | ((site[:, None] != site) & bool(exact))
-    ] = np.inf
+    apart[(t[:, None] == t) | (apart > (caliper or np.inf) * spread) | ((site[:, None] != site) & bool(exact))] = np.inf
     chosen = np.isfinite(apart) & (apart <= np.sort(apart)[:, [neighbors - 1]] + 1e-11)
     estimator = psf.Matching(neighbors, caliper=caliper, distance=distance, exact=exact)
     result = psf.ate(f"t ~ {terms}", "y ~ t", data, estimators=estimator, estimand=estimand)
@@ -50,6 +48,15 @@ def test_with_replacement(data, terms, distance, estimand, neighbors, caliper, e
     assert_same(means[1] - means[0], numbers(result)[0, 0])
     assert chosen[pairs["row"], pairs["match"]].all() and len(pairs) == chosen[pairs["row"].unique()].sum()
     assert_same(pairs["distance"], apart[pairs["row"], pairs["match"]], 1e-6)
+
+
+def test_mahalanobis_matching_in_many_dimensions(data):
+    rng, names = np.random.default_rng(0), [f"u{k}" for k in range(12)]
+    data = data.join(pd.DataFrame(rng.binomial(1, 0.3, (len(data), 12)), columns=names))
+    apart, t = distances(data, " + ".join(names), "mahalanobis")[0], data["t"].to_numpy()
+    apart[t[:, None] == t] = np.inf
+    found = fit(data, f"t ~ {' + '.join(names)}", estimators=psf.Matching(2, distance="mahalanobis"))
+    assert_same(found[0, 0], effect(data, apart <= np.sort(apart)[:, [1]] + 1e-11, "ATE"))
 
 
 @pytest.mark.parametrize("distance", ["score", "mahalanobis"])
@@ -76,11 +83,7 @@ def test_kernels(data, kernel, estimand):
     u, t = apart / (0.15 * spread), data["t"].to_numpy()
     shares = (np.exp(-(u**2) / 2) if kernel == "gaussian" else np.maximum(1 - u**2, 0)) * (t[:, None] != t)
     estimator = psf.Matching(kernel=kernel, bandwidth=0.15)
-    row = (
-        psf.ate("t ~ x + v", "y ~ t", data, estimators=estimator, estimand=estimand, draws=100, seed=1)
-        .tidy()
-        .iloc[0]
-    )
+    row = psf.ate("t ~ x + v", "y ~ t", data, estimators=estimator, estimand=estimand, draws=100, seed=1).tidy().iloc[0]
     assert_same(row["estimate"], effect(data, shares, estimand), 1e-6)
     assert row["inference"] == "bootstrap"
     assert row["std_error"] == pytest.approx(
@@ -133,14 +136,8 @@ def test_a_caliper_states_its_width_and_unmatched_rows_restrict_the_estimand(dat
     with pytest.warns(psf.PsformulaWarning, match="went unmatched"):
         result = psf.ate("t ~ x + v", "y ~ t", data, estimand="ATT", estimators=estimator)
     width, row, pairs = 0.005 * logit(result.scores).std(), result.tidy().iloc[0], result.matches().pairs
-    assert (
-        f"SD of the logit of the score, a width of {width:.4g}" in row["note"]
-        and pairs["distance"].max() <= width
-    )
-    assert (
-        row["estimand"] == "ATT (restricted)"
-        and f"{data['t'].sum() - pairs['row'].nunique()} of" in row["note"]
-    )
+    assert f"SD of the logit of the score, a width of {width:.4g}" in row["note"] and pairs["distance"].max() <= width
+    assert row["estimand"] == "ATT (restricted)" and f"{data['t'].sum() - pairs['row'].nunique()} of" in row["note"]
     with refused("Too few rows can be matched"):
         psf.propensity("t ~ x + v", data).match(caliper=1e-9)
 
@@ -163,6 +160,7 @@ def test_matching_that_keeps_everyone_warns(data):
 @pytest.mark.parametrize("terms", ["x + v", "event + g"])
 def test_memory_is_linear_in_the_rows_even_with_ties(estimator, terms):
     data = cohort(12_000)
+    fit(data.head(200), estimators=estimator, estimand="ATT", draws=2)  # Imports and one-off allocations.
     tracemalloc.start()
     fit(data, f"t ~ {terms}", estimators=estimator, estimand="ATT", draws=2)
     peak = tracemalloc.get_traced_memory()[1]
@@ -192,9 +190,7 @@ def test_exact_counts_the_rows_in_incomplete_cells(data):
 @pytest.mark.parametrize("scores", [None, "edge"])
 def test_strata_hold_every_row_and_both_arms(data, count, scores):
     data = data.assign(edge=np.where((data["t"] == 0) & (data["k"] == 1), 0, data["k"] / 10))
-    result = psf.ate(
-        "t ~ x", "y ~ t", data, estimators=psf.Stratification(count), estimand="ATT", scores=scores
-    )
+    result = psf.ate("t ~ x", "y ~ t", data, estimators=psf.Stratification(count), estimand="ATT", scores=scores)
     strata = result.strata()
     assert strata["n"].sum() == len(data) and strata["n"].min() >= 2
     assert_same(numbers(result)[0, 0], (strata["share"] * strata["mean"] * (2 * strata["level"] - 1)).sum())

@@ -12,20 +12,30 @@ from matplotlib import pyplot
 
 import psformula as psf
 
-COLUMNS = "estimator estimand contrast level reference estimate std_error conf_low conf_high p_value inference note".split()
+COLUMNS = [
+    "estimator",
+    "estimand",
+    "contrast",
+    "level",
+    "reference",
+    "estimate",
+    "std_error",
+    "conf_low",
+    "conf_high",
+    "p_value",
+    "inference",
+    "note",
+]
 HOSTILE = r"<b>a|b</b> *c* _d_ $e$ [f](g) & 5% #h \i `j` ~k~"
 
 
 def test_tidy_has_the_same_columns_whatever_is_asked(data):
     for z in EXPOSURES.values():
         table = psf.ate(f"{z} ~ x", f"y ~ {z}", data).tidy()
-        assert list(table) == COLUMNS and (table[COLUMNS[5:10]].dtypes == float).all()
+        assert list(table) == COLUMNS and list(table.select_dtypes(float))[-5:] == COLUMNS[5:10]
     assert table["level"].isna().all()
     table = psf.apo("dose ~ x", "y ~ dose", data, estimators="ipw").tidy()
-    assert (
-        list(table) == [c for c in COLUMNS if c not in ("contrast", "reference", "p_value")]
-        and len(table) == 20
-    )
+    assert list(table) == [c for c in COLUMNS if c not in ("contrast", "reference", "p_value")] and len(table) == 20
 
 
 def test_at_and_reference_choose_the_contrasts(data):
@@ -62,9 +72,7 @@ def test_tables_fit_in_100_columns():
 
 @pytest.fixture
 def hostile(data):
-    data = data.assign(t=data["t"].map({0: "no", 1: HOSTILE}), g=data["g"] + HOSTILE).rename(
-        columns={"x": "<i>$x^$"}
-    )
+    data = data.assign(t=data["t"].map({0: "no", 1: HOSTILE}), g=data["g"] + HOSTILE).rename(columns={"x": "<i>$x^$"})
     return psf.ate("t ~ `<i>$x^$` + g", "y ~ t", data, estimators={HOSTILE: "ipw", "[1]\n1e3": "aipw"})
 
 
@@ -81,9 +89,7 @@ def test_users_text_stays_text(hostile):
 
 @pytest.mark.parametrize("z", EXPOSURES.values())
 def test_plots_take_and_return_axes(data, z):
-    result = psf.apo(
-        f"{z} ~ x + g", f"y ~ {z}", data, inference="bootstrap", draws=10, estimators=["naive", "ipw"]
-    )
+    result = psf.apo(f"{z} ~ x + g", f"y ~ {z}", data, inference="bootstrap", draws=10, estimators=["naive", "ipw"])
     overlap = result.overlap()
     for plot in (
         result.plot,
@@ -94,9 +100,7 @@ def test_plots_take_and_return_axes(data, z):
     ):
         ax = pyplot.subplots()[1]
         assert plot(ax) is ax and ax.has_data() and ax.get_xlabel()
-    drawn = np.concatenate(
-        [line.get_ydata() if z == "dose" else line.get_xdata() for line in result.plot().lines]
-    )
+    drawn = np.concatenate([line.get_ydata() if z == "dose" else line.get_xdata() for line in result.plot().lines])
     assert_same(np.sort(drawn), np.sort(result.tidy()["estimate"]))
 
 
@@ -162,21 +166,15 @@ def test_a_results_evalues_on_each_scale(data):
         ("y", "difference", {"sd": data["y"].std()}),
     ):
         found = row(y, scale)
-        expected = psf.evalue(
-            found["estimate"], found["conf_low"], found["conf_high"], scale=scale, **options
-        )
+        expected = psf.evalue(found["estimate"], found["conf_low"], found["conf_high"], scale=scale, **options)
         assert_same([found["evalue"], found["evalue_limit"]], expected)
     assert_same(row("event", "difference")["evalue"], row("event", "ratio")["evalue"])
 
 
 def test_a_risk_differences_evalue():
     """Hammond and Horn's smokers, for whom VanderWeele and Ding give 20.9."""
-    data = pd.DataFrame({"t": [1, 1, 0, 0], "y": [1, 0, 1, 0]}).loc[
-        np.repeat(range(4), [397, 78557, 51, 108778])
-    ]
-    assert psf.ate("t ~ 1", "y ~ t", data, estimators="naive").evalue()["evalue"][0] == pytest.approx(
-        20.95, abs=0.01
-    )
+    data = pd.DataFrame({"t": [1, 1, 0, 0], "y": [1, 0, 1, 0]}).loc[np.repeat(range(4), [397, 78557, 51, 108778])]
+    assert psf.ate("t ~ 1", "y ~ t", data, estimators="naive").evalue()["evalue"][0] == pytest.approx(20.95, abs=0.01)
 
 
 def test_a_result_can_be_pickled(data):
@@ -196,9 +194,7 @@ def test_simulate_summarises_its_replicates():
         )
 
     study = psf.simulate(cohort, {"mine": analysis}, truth={"ATE": 1}, n=[150, 300], replicates=15, seed=1)
-    assert study[["n", "estimator"]].to_numpy().tolist() == [
-        [n, e] for n in (150, 300) for e in ("regression", "ipw")
-    ]
+    assert study[["n", "estimator"]].to_numpy().tolist() == [[n, e] for n in (150, 300) for e in ("regression", "ipw")]
     rows, summary = study.replicates_table.query("n == 300 and estimator == 'ipw'"), study.iloc[-1]
     error, covered = rows["estimate"] - 1, ((rows["conf_low"] < 1) & (rows["conf_high"] > 1)).mean()
     expected = [error.mean(), error.sem(), error.std(), np.sqrt((error**2).mean()), covered]
@@ -215,3 +211,18 @@ def test_simulate_counts_failures():
     assert 0 < study["failed"][0] == 10 - study["replicates"][0] < 10
     with refused("failed on every data set.*no column"):
         psf.simulate(cohort, ("t ~ typo", "y ~ t"), truth=1, replicates=2)
+
+
+def test_simulated_formulas_see_the_callers_variables():
+    seed = 0.5  # noqa: F841
+    analysis = {"propensity": "t ~ I(x > seed)", "outcome": "y ~ t", "estimators": "ipw"}
+    found = psf.simulate(cohort, analysis, truth=1, replicates=2, seed=9)
+    expected = psf.simulate(cohort, analysis | {"propensity": "t ~ I(x > 0.5)"}, truth=1, replicates=2, seed=9)
+    assert_same(found["bias"], expected["bias"])
+
+
+def test_every_warning_stands_in_the_printed_table():
+    data = psf.datasets.binary_design(300, 1).assign(y=lambda d: d["y"].where(d.index > 2))
+    with pytest.warns(psf.PsformulaWarning) as caught:
+        result = psf.ate("z ~ x1^2 + x2 + x3", "y ~ z", data, estimators=["ipw", psf.Matching(caliper=0.01)])
+    assert len(caught) >= 4 and all(str(warning.message) in " ".join(str(result).split()) for warning in caught)

@@ -47,9 +47,7 @@ def test_estimate_and_error(record):
     if record["quantity"] != "apo":
         options |= {"scale": record["quantity"], "reference": record["reference"]}
     call = psf.apo if record["quantity"] == "apo" else psf.ate
-    (estimate, error), *others = numbers(
-        call(record["propensity"], record["outcome"], data_of(record), **options)
-    )
+    (estimate, error), *others = numbers(call(record["propensity"], record["outcome"], data_of(record), **options))
     assert not others
     assert estimate == pytest.approx(record["estimate"], rel=1e-6)
     assert error == pytest.approx(record["std_error"], rel=0.02 if record["id"] == OTHER_METHOD else 1e-6)
@@ -63,17 +61,13 @@ def test_balance_table(record):
     for comparison in record["comparisons"]:
         pair = table
         if comparison["level"] is not None:
-            pair = table[
-                (table["level"] == comparison["level"]) & (table["reference"] == comparison["reference"])
-            ]
+            pair = table[(table["level"] == comparison["level"]) & (table["reference"] == comparison["reference"])]
         pair = pair.set_index(["estimator", "variable", "category"])
         for row in comparison["rows"]:
             category = "" if row["level"] is None else str(row["level"])
             for key in row.keys() - {"variable", "level"}:
                 measure, weighting = key.rsplit("_", 1)
-                ours = pair.loc[
-                    (weighting.replace("unweighted", "unadjusted"), row["variable"], category), measure
-                ]
+                ours = pair.loc[(weighting.replace("unweighted", "unadjusted"), row["variable"], category), measure]
                 assert_allclose(ours, float("nan") if row[key] is None else row[key], rtol=1e-6, atol=1e-6)
     sizes = design.overlap(estimators={"weighted": estimator}).tidy()
     for expected in record["effective_sample_size"]:
@@ -83,9 +77,7 @@ def test_balance_table(record):
 
 @pytest.mark.filterwarnings("error")
 def test_the_default_call_on_nhefs_is_the_sandwich_and_warns_of_nothing():
-    table = (
-        psf.ate(f"qsmk ~ {NHEFS_TERMS}", "wt82_71 ~ qsmk", psf.datasets.nhefs()).tidy().set_index("estimator")
-    )
+    table = psf.ate(f"qsmk ~ {NHEFS_TERMS}", "wt82_71 ~ qsmk", psf.datasets.nhefs()).tidy().set_index("estimator")
     assert_allclose(table.loc[["ipw", "aipw"], "estimate"], [3.440535, 3.373265], atol=5e-7)
     assert_allclose(table.loc[["ipw", "aipw"], "std_error"], [0.48707, 0.48016], atol=5e-6)
     assert set(table["inference"]) == {"sandwich", "abadie_imbens"}

@@ -130,9 +130,7 @@ def test_a_category_with_no_treated_rows_spoils_the_ate_but_not_the_att_or_ato(n
         options = {"estimand": estimand, "estimators": names}
         assert_same(fit(data, **options), fit(data.drop(rural), **options), 1e-6)
         assert np.isfinite(fit(data, estimand=estimand)).all()
-        assert "no chance of t = 1" in " ".join(
-            str(psf.ate("t ~ x + g", "y ~ t", data, estimand=estimand)).split()
-        )
+        assert "no chance of t = 1" in " ".join(str(psf.ate("t ~ x + g", "y ~ t", data, estimand=estimand)).split())
     assert_same(fit(data, trim=(0.001, 1)), fit(data.drop(rural)))
 
 

@@ -52,17 +52,13 @@ class DesignOptions:
             )
         if self.link is not None:
             require_choice("link", self.link, list(LINKS))
-            require(
-                self.scores is None or self.link == "logit", "link", self.link, "no link with supplied scores"
-            )
+            require(self.scores is None or self.link == "logit", "link", self.link, "no link with supplied scores")
         if self.exposure is not None:
             require_choice("exposure", self.exposure, EXPOSURES)
         trim = self.trim
         limits_given = isinstance(trim, tuple | list) and len(trim) == 2 and all(map(is_number, trim))
         valid = (
-            0 <= trim[0] < trim[1] <= 1
-            if limits_given
-            else trim is None or (isinstance(trim, str) and trim == "crump")
+            0 <= trim[0] < trim[1] <= 1 if limits_given else trim is None or (isinstance(trim, str) and trim == "crump")
         )
         require(valid, "trim", trim, 'limits on the score, such as (0.1, 0.9), or "crump"')
 
@@ -184,7 +180,7 @@ def full_question(
             f'"difference" or "ratio": {outcome.label} is not binary',
         )
     question = replace(design_question(exposure, options), family=read_family(family, outcome), scale=scale)
-    values = (
+    values: Any = (
         None
         if at is None
         else [at]
@@ -209,9 +205,7 @@ def full_question(
     require(all(map(is_number, values)), "at", at, "doses as numbers")
     require(reference is None or is_number(reference), "reference", reference, "a dose as a number")
     doses = tuple(dict.fromkeys(map(float, values if reference is None else [reference, *values])))
-    return replace(question, points=doses), _comparisons(
-        range(len(doses)), 0 if contrasts else None, doses, at
-    )
+    return replace(question, points=doses), _comparisons(range(len(doses)), 0 if contrasts else None, doses, at)
 
 
 def _dose_grid(doses: np.ndarray) -> list[float]:
@@ -223,15 +217,13 @@ def _dose_grid(doses: np.ndarray) -> list[float]:
 
 
 def _comparisons(chosen: Any, base: int | None, labels: tuple[Any, ...], at: Any) -> list[Comparison]:
-    rows = [
-        Comparison(k, base, (labels[k], None if base is None else labels[base])) for k in chosen if k != base
-    ]
+    rows = [Comparison(k, base, (labels[k], None if base is None else labels[base])) for k in chosen if k != base]
     require(bool(rows), "at", at, "a value other than the reference, to compare with it")
     return rows
 
 
 def _slope_points(cohort: Cohort) -> tuple[tuple[Point, ...], float]:
-    for side in (cohort.outcome_terms, *cohort.score_terms.values()):
+    for side in (cohort.formulas.outcome_terms, *cohort.formulas.score_terms.values()):
         for expression in side.expressions:
             if EXPOSURE in expression.inputs and expression.may_jump(cohort.scope):
                 raise PsformulaError(

@@ -70,7 +70,7 @@ def _screen(stage: Stage, weights: bool) -> tuple[float, bool, list[Note]]:
     check_positivity(stage)
     found = strains(stage)
     strain = screening.poor_overlap(stage, found)
-    notes = [screening.overlap_note(stage, strain, found)] if strain else []
+    notes = [screening.overlap_note(stage, strain, found)] if strain and (weights or stage.study.discrete) else []
     if weights:
         notes += screening.balance_note(stage, raw(stage.balancing)[0], "weighting")
     return min(min(arm.effective, arm.expected) for arm in found), strain is not None, notes
@@ -91,7 +91,7 @@ def analyse(
     settings: Settings,
     was_trimmed: bool,
 ) -> Subgroup:
-    study.sample.columns(study.cohort.outcome_terms)  # A faulty formula is an error, whoever would use it.
+    study.sample.columns(study.cohort.formulas.outcome_terms)  # A faulty formula is an error, whoever would use it.
     estimators, strict = selection.applicable(study)
     supports = [estimator.support_in(study) for estimator in estimators.values()]
     with trace(study.weights) as weights:

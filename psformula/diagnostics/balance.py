@@ -53,9 +53,7 @@ class Weightings:
                 centre = data.mean()
                 centred = data - centre
                 first, second = (self.means(Covariate("", values)) for values in (centred, centred * centred))
-                return Summary(
-                    first + centre, np.maximum(second - first**2, 0) / self.freedom[:, :, None], False
-                )
+                return Summary(first + centre, np.maximum(second - first**2, 0) / self.freedom[:, :, None], False)
         means = np.clip(self.means(covariate), low, high)
         variances = (means - low) * (high - means)
         return Summary(means, np.where(variances > 1e-12 * (high - low) ** 2, variances, 0), True)
@@ -83,9 +81,7 @@ def denominator_text(study: Study) -> str:
     return f"the unweighted SD where {study.exposure.describe(target.focal)}"
 
 
-def balance_table(
-    stage: Stage, covariates: Iterable[Covariate], weights: dict[str, np.ndarray]
-) -> pd.DataFrame:
+def balance_table(stage: Stage, covariates: Iterable[Covariate], weights: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row for each weighting ("unadjusted" first), covariate and pair of levels."""
     study = stage.study
     sets: list[np.ndarray] = [np.ones(study.n)]
@@ -96,10 +92,7 @@ def balance_table(
         sets += [] if same else [balancing]
     measure = _Differences if study.discrete else _Correlations
     statistics = measure(stage, Weightings(np.array(sets) * study.weights, study.arms))
-    found = [
-        (covariate.name, covariate.categories or (None,), statistics.of(covariate))
-        for covariate in covariates
-    ]
+    found = [(covariate.name, covariate.categories or (None,), statistics.of(covariate)) for covariate in covariates]
     names = [(name, category) for name, categories, _ in found for category in categories]
     keys = [(label, *name, *pair) for label in places for pair in statistics.labels for name in names]
     table = pd.DataFrame(keys, columns=["estimator", "variable", "category", "level", "reference"])
@@ -130,9 +123,7 @@ class _Differences:
             ratio, ks = np.full(gaps.shape, np.nan), np.abs(gaps) / span
         else:
             ratio, ks = variances[:, level] / variances[:, reference], self._ks(covariate.data)[:, :, None]
-        one_sided = (
-            two_valued & ((variances[0, level] == 0) | (variances[0, reference] == 0)) & (np.abs(gaps[0]) > 0)
-        )
+        one_sided = two_valued & ((variances[0, level] == 0) | (variances[0, reference] == 0)) & (np.abs(gaps[0]) > 0)
         note = np.where(spread == 0, "constant", np.where(one_sided, "seen in one arm only", ""))
         flagged = (np.abs(smd) > IMBALANCE) | (np.abs(np.log(ratio)) > np.log(VARIANCE_RATIO_LIMIT))
         flagged |= one_sided & (spread > 0) & (ks > 1e-6)
@@ -155,9 +146,7 @@ class _Differences:
             variance = np.where(variances[target.focal] > 0, variances[target.focal], variance)
         if target.overlap or not variance.all():
             whole = self.whole.summary(covariate).variances[0, 0]
-            variance = np.where(
-                (whole > 1e-6 * variance) & (target.overlap | (variance == 0)), whole, variance
-            )
+            variance = np.where((whole > 1e-6 * variance) & (target.overlap | (variance == 0)), whole, variance)
         return np.sqrt(variance)
 
     def _ks(self, data: np.ndarray) -> np.ndarray:
@@ -173,9 +162,7 @@ class _Differences:
         reached = np.cumsum(masses, axis=2)
         largest = np.abs(reached[:, level] - reached[:, reference]).max(axis=2)
         middle = reached - masses / 2
-        bound = (
-            np.abs(middle[:, level] - middle[:, reference]) + (masses[:, level] + masses[:, reference]) / 2
-        )
+        bound = np.abs(middle[:, level] - middle[:, reference]) + (masses[:, level] + masses[:, reference]) / 2
         open_bins = (bound > largest[:, :, None]).any(axis=(0, 1))
         rows = np.flatnonzero(open_bins[bins])
         rows = rows[np.argsort(data[rows])]

@@ -48,9 +48,7 @@ def covariates(sample: Sample, side: RightSide) -> Iterator[Covariate]:
             data = parts[0].variable.data
             yield covariate(
                 term,
-                Values(np.array(levels, dtype=float)[data], "number")
-                if logical
-                else Values(data, "category", levels),
+                Values(np.array(levels, dtype=float)[data], "number") if logical else Values(data, "category", levels),
                 False,
             )
         else:

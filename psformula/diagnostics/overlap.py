@@ -63,17 +63,13 @@ def strains(stage: Stage) -> list[Strain]:
     study, case = stage.study, stage.study.weights[0]
     combined = raw(stage.balanced_weights)[0]
     if not study.discrete:
-        explained = max(
-            1 - raw(stage.dose_score.variance).item() / np.cov(study.sample.dose, aweights=case, ddof=0), 0
-        )
+        explained = max(1 - raw(stage.dose_score.variance).item() / np.cov(study.sample.dose, aweights=case, ddof=0), 0)
         # The normal model's E[w²] is (1 - R²) / sqrt(1 - 4R²), and infinite from R² = 1/4.
         expected = effective_size(case) * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
         return [Strain(0, study.n, effective_size(combined), expected)]
     tilted = case if stage.score.tilt is None else case * raw(stage.score.tilt)[0]
     squares, size = tilted * tilted, tilted.sum()
     return [
-        Strain(
-            level, arm.stop - arm.start, effective_size(combined[arm]), size**2 / (squares / raw(p)[0]).sum()
-        )
+        Strain(level, arm.stop - arm.start, effective_size(combined[arm]), size**2 / (squares / raw(p)[0]).sum())
         for level, (arm, p) in enumerate(zip(study.arms, stage.score.probabilities, strict=True))
     ]

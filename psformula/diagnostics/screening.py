@@ -46,9 +46,7 @@ def overlap_note(stage: Stage, strain: Strain, strains: list[Strain]) -> Note:
             "ps_regression or g_estimation.",
             warn=True,
         )
-    sizes = "; ".join(
-        f"{s.effective:,.0f} of {s.rows:,} at {study.exposure.describe(s.level)}" for s in strains[:6]
-    )
+    sizes = "; ".join(f"{s.effective:,.0f} of {s.rows:,} at {study.exposure.describe(s.level)}" for s in strains[:6])
     return Note(
         f"Poor overlap: some rows have almost no chance of {study.exposure.describe(strain.level)}. Effective sample "
         f"sizes after weighting: {sizes}. Even the doubly robust rows then lean on their outcome model. "
@@ -78,9 +76,7 @@ def comparison_note(stage: Stage, estimator: Estimator) -> list[Note]:
 def sample_notes(stage: Stage) -> list[Note]:
     study, notes = stage.study, []
     if study.clusters is not None and (clusters := int(study.clusters.max()) + 1) < FEW_CLUSTERS:
-        notes.append(
-            Note(f"Only {clusters} clusters: with so few, the intervals are approximate at best.", warn=True)
-        )
+        notes.append(Note(f"Only {clusters} clusters: with so few, the intervals are approximate at best.", warn=True))
     if study.discrete and (rarest := int(study.sample.counts.min())) < RARE_LEVEL:
         level = study.exposure.describe(int(study.sample.counts.argmin()))
         remedy = "Merge it with another level." if len(study.arms) > 2 else "Keep the models small."
@@ -93,13 +89,13 @@ def sample_notes(stage: Stage) -> list[Note]:
     if study.exposure.kind == "binary" and study.known_scores is not None:
         untreated, treated = (study.known_scores[1, arm].mean() for arm in study.arms)
         if treated < untreated - 0.02:
-            text = f"The supplied scores are read as the probability of {study.exposure.describe(1)}, yet are lower there."
+            text = (
+                f"The supplied scores are read as the probability of {study.exposure.describe(1)}, yet are lower there."
+            )
             notes.append(Note(text, warn=True))
     if not study.discrete:
         dose = study.sample.dose
-        outside = [
-            p for p in study.question.points if isinstance(p, float) and not dose.min() <= p <= dose.max()
-        ]
+        outside = [p for p in study.question.points if isinstance(p, float) and not dose.min() <= p <= dose.max()]
         if outside:
             text = (
                 f"{', '.join(f'{p:g}' for p in outside[:6])} in `at` lies outside the observed doses "

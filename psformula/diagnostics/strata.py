@@ -40,9 +40,6 @@ def _cell_labels(stage: Stage, strata: np.ndarray) -> list[str]:
     sample, cohort = stage.study.sample, stage.study.cohort
     rows = sample.rows[np.unique(strata, return_index=True)[1]]
     columns = {
-        cohort.scope.names[a]: cohort.columns[a].take(rows).series() for a in cohort.propensity_terms.inputs
+        cohort.scope.names[a]: cohort.columns[a].take(rows).series() for a in cohort.formulas.propensity_terms.inputs
     }
-    return [
-        ", ".join(f"{name} = {label_of(column[k])}" for name, column in columns.items())
-        for k in range(len(rows))
-    ]
+    return [", ".join(f"{name} = {label_of(column[k])}" for name, column in columns.items()) for k in range(len(rows))]

@@ -24,7 +24,7 @@ class ExactBalance(Estimator):
         raise NotImplementedError
 
     def obstacle(self, study: Study) -> str | None:
-        terms = study.cohort.propensity_terms
+        terms = study.cohort.formulas.propensity_terms
         if study.known_scores is not None:
             return "it fits its own weights, and cannot use supplied scores"
         if () not in terms.terms or terms.offsets:
@@ -55,9 +55,7 @@ class EntropyBalancing(ExactBalance):
     def _weights(self, stage: Stage) -> Traced:
         """Σ x (t - 1{Z = z} exp(λ'x)) = 0 is a Poisson score, with an offset of -∞ outside the arm."""
         study, focal = stage.study, stage.question.target.focal
-        share = (
-            stage.score.tilt if stage.question.target.overlap else (study.codes == focal) | (focal is None)
-        )
+        share = stage.score.tilt if stage.question.target.overlap else (study.codes == focal) | (focal is None)
         if stage.question.target.overlap and stage.no_chance is not None:
             share = share * ~stage.no_chance.any(axis=0)
         weights = []

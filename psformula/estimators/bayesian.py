@@ -6,17 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
+from psformula import limits
 from psformula.errors import Note, PsformulaError, require, require_positive
 from psformula.estimators.base import Estimator, OwnInference, Remarks, Sampling, Support
 from psformula.estimators.score_regression import PSRegression, additive_remarks
 from psformula.models.chains import CHAINS, mixing
-from psformula.models.posterior import BinaryExposure, NormalExposure, OutcomePosterior
+from psformula.models.posterior import BinaryExposure, Moments, NormalExposure, OutcomePosterior
 from psformula.study.regressors import Regressors
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
 BLOCK_CELLS = 1 << 17
-SHORTEST_CHAIN, WORST_R_HAT = 60, 1.05
+WORST_R_HAT = 1.1
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class BayesianRegression(Estimator):
     )
     citation = "Stephens, Nobre, Moodie and Schmidt 2023"
     flaw: ClassVar[str]
+    #: R-hat is inflated in chains that are short against their autocorrelation.
+    shortest_chain: ClassVar[int] = 30
 
     def __post_init__(self) -> None:
         require_positive("outcome_prior_sd", self.outcome_prior_sd)
@@ -41,7 +44,7 @@ class BayesianRegression(Estimator):
             return 'it is for a normal outcome (family="gaussian")'
         if study.known_scores is not None:
             return "it fits the score, and cannot use supplied ones"
-        if study.cohort.propensity_terms.offsets or study.cohort.outcome_terms.offsets:
+        if study.cohort.formulas.propensity_terms.offsets or study.cohort.formulas.outcome_terms.offsets:
             return "it takes no offset"
         return super().obstacle(study)
 
@@ -79,14 +82,15 @@ class BayesianRegression(Estimator):
 
     def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference:
         rng, (exposure, outcome) = np.random.default_rng(sampling.seed), self._models(stage)
-        bootstrap = sampling.inference == "bayesian_bootstrap" == self.support.inference[-1]
+        bootstrap = sampling.inference == "bayesian_bootstrap"
         require(
             not (bootstrap and self.outcome_prior_sd),
             "outcome_prior_sd",
             self.outcome_prior_sd,
             "none with the Bayesian bootstrap",
         )
-        length = max(math.ceil(sampling.draws / CHAINS), SHORTEST_CHAIN)
+        limits.DRAWS.check(sampling.draws * (len(exposure.best) + len(outcome.centre)), "The posterior")
+        length = max(math.ceil(sampling.draws / CHAINS), self.shortest_chain)
         for thin in (1, 4, 16):
             gamma, beta = self._draws(exposure, outcome, length, thin, rng)
             means = self._means(stage, exposure, outcome, gamma, beta, bootstrap, rng)
@@ -96,14 +100,9 @@ class BayesianRegression(Estimator):
                 break
         draws = means[: sampling.draws]
         text = f"R-hat {r_hat:.2f}, {effective * len(draws) / len(means):,.0f} effective draws of {len(draws):,}."
-        notes = [
-            Note(
-                text
-                if r_hat <= WORST_R_HAT
-                else f"{text} The chains have not mixed: do not rely on this row.",
-                not r_hat <= WORST_R_HAT,
-            )
-        ]
+        notes = [Note(text)]
+        if not r_hat <= WORST_R_HAT:
+            notes.append(Note(f"The chains of {self.name} have not mixed: do not rely on its row.", warn=True))
         if not outcome.with_score:
             notes.append(Note("The score was dropped: the outcome formula's columns already span it."))
         return OwnInference(
@@ -122,9 +121,7 @@ class BayesianRegression(Estimator):
     ) -> np.ndarray:
         """The average potential outcomes of each draw, of shape (draws, points)."""
         study, shares = stage.study, stage.target / stage.target.sum()
-        rows = np.concatenate(
-            [study.written.at(point).transposed_times(shares) for point in stage.question.points]
-        )
+        rows = np.concatenate([study.written.at(point).transposed_times(shares) for point in stage.question.points])
         gamma, size = (
             gamma.reshape(-1, gamma.shape[-1]),
             max(BLOCK_CELLS // max(study.n, rows.shape[1] ** 2), 1),
@@ -132,15 +129,14 @@ class BayesianRegression(Estimator):
         means = []
         for start in range(0, len(gamma), size):
             block = gamma[start : start + size]
+            count, block = len(block), block[:1] if (block == block[0]).all() else block
             if bootstrap:
-                weights = rng.standard_exponential((len(block), study.n))
-                means.append(
-                    np.transpose(PSRegression().means(Stage(study, weights, "bootstrap", score_coef=block)))
-                )
+                weights = rng.standard_exponential((count, study.n))
+                means.append(np.transpose(PSRegression().means(Stage(study, weights, "bootstrap", score_coef=block))))
                 continue
             scores = exposure.scores(block)
             coef = (
-                outcome.draw(outcome.moments(scores), rng)
+                outcome.draw(Moments(*(np.repeat(m, count // len(m), axis=0) for m in outcome.moments(scores))), rng)
                 if beta is None
                 else beta.reshape(len(gamma), -1)[start : start + size]
             )
@@ -174,6 +170,7 @@ class Joint(BayesianRegression):
     __doc__ = "One likelihood for both models, so that the outcome feeds back into the score." + _PRIORS
 
     name = "joint"
+    shortest_chain = 80
     support = Support(("binary", "continuous"), default=False, inference=("posterior",), survey=False)
     flaw = "For comparison only: the outcome feeds back into the score, which biases the estimate at any sample size."
 

@@ -72,9 +72,7 @@ def find(item: Any) -> Estimator:
         return item()
     if isinstance(item, Estimator):
         return item
-    require(
-        isinstance(item, str), "estimators", item, "names, or estimators such as psf.Matching(caliper=0.2)"
-    )
+    require(isinstance(item, str), "estimators", item, "names, or estimators such as psf.Matching(caliper=0.2)")
     if item.lower() not in CATALOGUE:
         raise PsformulaError(
             f"There is no estimator {item!r}.",

@@ -6,20 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from psformula.models.autodiff import Traced, group_totals, shortcut, total
+from psformula.study.prediction import FittedRegression
 from psformula.study.regressors import Shift
-from psformula.study.stage import Regression, Stage
+from psformula.study.stage import Stage
 
 SLOPE_BINS = 10
 
 
-def marginal_curve(stage: Stage, regression: Regression) -> list[Traced]:
+def marginal_curve(stage: Stage, regression: FittedRegression) -> list[Traced]:
     """The predictions of a model that has only terms in the exposure."""
     points, regressors = stage.question.points, regression.regressors
     assert regressors is not None
     if len(points) > regressors.observed.width:
-        regression = replace(
-            regression, fit=replace(regression.fit, coef=shortcut(regression.fit.coef, stage.weights))
-        )
+        regression = replace(regression, fit=replace(regression.fit, coef=shortcut(regression.fit.coef, stage.weights)))
     if isinstance(points[0], Shift) or regression.fit.free is not None or not regressors.kept.all():
         return regression.standardised()
     return [regression.family.mean(regression.fit.coef @ regressors.row_at(point)) for point in points]  # type: ignore[arg-type]

@@ -28,9 +28,7 @@ def _slope(stage: Stage, steps: np.ndarray, fitted_score: bool) -> OwnInference:
     within_y, within_dose = (x - (np.bincount(sets, x) / counts)[sets] for x in (y, dose))
     spread = within_dose @ within_dose
     if spread <= 1e-12 * study.n * dose.var():
-        raise PsformulaError(
-            "Matching finds no contrast.", "Matched rows have equal doses.", "Use fewer covariates."
-        )
+        raise PsformulaError("Matching finds no contrast.", "Matched rows have equal doses.", "Use fewer covariates.")
     slope = within_dose @ within_y / spread
     residual = within_y - slope * within_dose
     influence = within_dose * residual / spread
@@ -46,7 +44,7 @@ def _slope(stage: Stage, steps: np.ndarray, fitted_score: bool) -> OwnInference:
         "matched_pairs",
         y.mean() + slope * steps,
         np.outer(steps, steps) * variance,
-        notes=confounding_left(stage, sets),
+        notes=confounding_left(stage, sets, "matched pairs"),
     )
 
 

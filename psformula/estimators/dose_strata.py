@@ -20,9 +20,7 @@ MOST_EXPLAINED = 0.05
 
 def _strata(stage: Stage, count: int, replicate: int | None = None) -> np.ndarray:
     weights = raw(stage.weights)[replicate or 0]
-    strata = quantile_strata(
-        ranking(stage, replicate=replicate), weights, min(count, stage.study.n), weights.sum()
-    )
+    strata = quantile_strata(ranking(stage, replicate=replicate), weights, min(count, stage.study.n), weights.sum())
     return merged(strata, np.bincount(strata, weights > 0)[:, None], stage.study.written.observed.width + 2)
 
 
@@ -34,9 +32,7 @@ def _count(stage: Stage, asked: int | None) -> int:
         enough = study.n / ROWS_PER_COEFFICIENT
         if stage.question.family.name == "binomial":
             enough = min(study.y.sum(), (1 - study.y).sum()) / EVENTS_PER_COEFFICIENT
-        count = asked or max(
-            min(math.isqrt(study.n), int(enough / study.written.observed.width)), FEWEST_STRATA
-        )
+        count = asked or max(min(math.isqrt(study.n), int(enough / study.written.observed.width)), FEWEST_STRATA)
         plain = Stage(study)
         while not np.isfinite(_curve(plain, _strata(plain, count), study.weights, study.weights)).all():
             if asked or count <= FEWEST_STRATA:
@@ -55,14 +51,14 @@ def dose_strata(stage: Stage, asked: int | None) -> np.ndarray:
     return stage.study.once(("dose strata", asked), lambda: _strata(stage, _count(stage, asked)))
 
 
-def confounding_left(stage: Stage, groups: np.ndarray) -> list[Note]:
+def confounding_left(stage: Stage, groups: np.ndarray, name: str) -> list[Note]:
     """A warning if the score still predicts the dose within groups that should be alike in it."""
     sizes, both = np.bincount(groups), (stage.study.sample.dose, raw(stage.dose_score.mean)[0])
     dose, score = (np.sum((x - (np.bincount(groups, x) / sizes)[groups]) ** 2) for x in both)
     if score <= MOST_EXPLAINED * dose:
         return []
     text = (
-        f"Among the rows compared, the score still explains {min(score / dose, 1):.0%} of the dose's variance, so "
+        f"Within the {name}, the score still explains {min(score / dose, 1):.0%} of the dose's variance, so "
         "this estimate remains confounded and cannot be trusted. Prefer ps_regression or g_estimation."
     )
     return [Note(text, warn=True)]
@@ -97,15 +93,11 @@ def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> 
         weights, share = _gathered(within, rows, present), _gathered(shares, rows, present)
         offset = None if model.offset is None else model.offset[rows]
         equations = GLM(stacked(model.observed), family, raw(weights), study.y[0, rows], offset)
-        fit = fitting.fit(equations, replace(pooled, start=start), differentiable=True).linked(
-            equations, [weights]
-        )
+        fit = fitting.fit(equations, replace(pooled, start=start), differentiable=True).linked(equations, [weights])
         for k, point in enumerate(stage.question.points):
             view = stacked(model.at(point))
             index = view.dot(fit.coef)
-            sums[k] = sums[k] + anp.sum(
-                total(share, family.mean(index if offset is None else index + offset))
-            )
+            sums[k] = sums[k] + anp.sum(total(share, family.mean(index if offset is None else index + offset)))
             if fit.free is not None and (np.abs(view.times(fit.free)) * raw(share)).max() > 1e-4:
                 sums[k] = sums[k] + np.nan
     size = total(shares)

@@ -33,9 +33,7 @@ class AIPW(Estimator):
             return doubly_robust_curve(stage)
         residual = stage.study.y - stage.at_own_level(stage.predictions)
         correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
-        return [
-            stage.average(prediction) + correction[:, z] for z, prediction in enumerate(stage.predictions)
-        ]
+        return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(stage.predictions)]
 
 
 @dataclass(frozen=True)
@@ -86,16 +84,12 @@ class BangRobins(Estimator):
 
     def means(self, stage: Stage) -> list[Traced]:
         model = stage.regress(self, stage.study.outcome, extras=self._covariates(stage))
-        return [
-            stage.average(model.predict(z, self._covariates(stage, z))) for z in range(len(stage.study.arms))
-        ]
+        return [stage.average(model.predict(z, self._covariates(stage, z))) for z in range(len(stage.study.arms))]
 
     def remarks(self, stage: Stage) -> Remarks:
         if self.form == "levels" or stage.question.scale == "difference":
             return Remarks(stage.question.estimand)
-        return Remarks(
-            stage.question.estimand, (Note("The contrast form is doubly robust for differences only."),)
-        )
+        return Remarks(stage.question.estimand, (Note("The contrast form is doubly robust for differences only."),))
 
 
 @dataclass(frozen=True)
@@ -122,7 +116,5 @@ class TMLE(Estimator):
             extras=_clever_covariates(stage),
             offset=stage.at_own_level(logits),
         )
-        updated = (
-            logit + fluctuation.index(z, _clever_covariates(stage, z)) for z, logit in enumerate(logits)
-        )
+        updated = (logit + fluctuation.index(z, _clever_covariates(stage, z)) for z, logit in enumerate(logits))
         return [low + span * stage.average(LOGIT.mean(logit)) for logit in updated]

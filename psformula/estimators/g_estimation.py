@@ -12,7 +12,8 @@ from psformula.formula.sample import Column
 from psformula.formula.scope import EXPOSURE
 from psformula.models.autodiff import Traced, attach, raw, total
 from psformula.models.newton import invert
-from psformula.study.stage import Stage, require_estimable
+from psformula.study.prediction import require_estimable
+from psformula.study.stage import Stage
 from psformula.study.study import Study
 from psformula.study.varying import varying_columns
 
@@ -33,7 +34,7 @@ class GEstimation(Estimator):
     def obstacle(self, study: Study) -> str | None:
         if study.question.scale != "difference":
             return "it estimates differences only"
-        if study.cohort.outcome_terms.offsets and not study.question.family.linear:
+        if study.cohort.formulas.outcome_terms.offsets and not study.question.family.linear:
             return "its model is additive, and the offset is not"
         return super().obstacle(study)
 
@@ -96,9 +97,7 @@ def _expected(stage: Stage, columns: list[Column]) -> list[Traced]:
     nodes, shares = np.polynomial.hermite_e.hermegauss(QUADRATURE_NODES)
     expected = [0.0] * len(columns)
     for node, share in zip(nodes, shares / shares.sum(), strict=True):
-        values = varying_columns(
-            sample, columns, EXPOSURE, score.mean + node * anp.sqrt(score.variance), step
-        )
+        values = varying_columns(sample, columns, EXPOSURE, score.mean + node * anp.sqrt(score.variance), step)
         expected = [so_far + share * value for so_far, value in zip(expected, values, strict=True)]
     undefined = stage.kind == "full" and not all(np.isfinite(raw(column)).all() for column in expected)
     if any(variable.expression.may_jump(variable.scope) for variable in dose_terms) or undefined:

@@ -8,9 +8,7 @@ from scipy import sparse
 from psformula.estimators.neighbours import SAME_DISTANCE, Neighbours, Space, apart_by_group
 
 
-def greedy(
-    space: Space, query: np.ndarray, pool: slice, turns: np.ndarray, wanted: int, caliper: float
-) -> Neighbours:
+def greedy(space: Space, query: np.ndarray, pool: slice, turns: np.ndarray, wanted: int, caliper: float) -> Neighbours:
     """`turns` orders the query rows. All get a first match before any gets a second."""
     offered = space.cells[pool]
     take = (_on_a_line if space.points.ndim == 1 else _in_space)(space, space.cells[query], offered, caliper)
@@ -18,9 +16,7 @@ def greedy(
     rows = np.tile(turns, rounds)
     columns = np.array([take(row) for row in rows.tolist()], dtype=np.intp)
     found = columns >= 0
-    links = sparse.csr_array(
-        (np.ones(found.sum()), (rows[found], columns[found])), (len(query), len(offered))
-    )
+    links = sparse.csr_array((np.ones(found.sum()), (rows[found], columns[found])), (len(query), len(offered)))
     return Neighbours(np.arange(len(query)), np.arange(len(offered)), links)
 
 

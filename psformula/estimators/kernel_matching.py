@@ -1,5 +1,6 @@
 """Kernel matching: each row's missing outcome is a kernel-weighted mean of the other arm's."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,9 +44,7 @@ def kernel_matches(
             continue
         ranked = ranking(stage, level, None if stage.kind == "full" else replicate)
         points = (ranked if distance == "logit" else ranked.as_probability()).values[ranked.ranks]
-        spread = study.once(
-            ("kernel spread", distance, level), lambda points=points: points.std(ddof=1) or 1.0
-        )  # type: ignore[misc]
+        spread = study.once(("kernel spread", distance, level), partial(np.std, points, ddof=1)) or 1.0
         width = (bandwidth or kernel.rate * study.n ** (-1 / 3)) * spread
         query = np.flatnonzero(target & (study.codes != level))
         sums = kernel.sums(points[arm], points[query], width)

@@ -85,11 +85,13 @@ def find_matches(stage: Stage, rules: Rules) -> Matches:
     study, focal = stage.study, stage.question.target.focal
     target = (study.codes == focal) | (focal is None)
     matched, by_level, located = target.copy(), {}, None
+    one_space = study.exposure.kind == "binary" or rules.distance == "mahalanobis"
     for level, arm in enumerate(study.arms):
         if level == focal:
             continue
-        shared = located and (study.exposure.kind == "binary" or rules.distance == "mahalanobis")
-        space, spread = located = located if located and shared else space_for(stage, rules, level)
+        if located is None or not one_space:
+            located = space_for(stage, rules, level)
+        space, spread = located
         query = np.flatnonzero(target & (study.codes != level))
         width = np.inf if rules.caliper is None else rules.caliper * spread
         if rules.replace:
@@ -106,9 +108,7 @@ def find_matches(stage: Stage, rules: Rules) -> Matches:
         )
     uses = np.zeros(study.n)
     for level, found in by_level.items():
-        uses[study.arms[level]] = found.neighbours.spread(
-            matched[found.query] / np.maximum(found.neighbours.size, 1)
-        )
+        uses[study.arms[level]] = found.neighbours.spread(matched[found.query] / np.maximum(found.neighbours.size, 1))
     return Matches(target, matched, by_level, uses)
 
 

@@ -76,9 +76,7 @@ class Matching(Estimator):
     order: str = "descending"
 
     name = "matching"
-    support = Support(
-        estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), survey=False, compares_like_rows=True
-    )
+    support = Support(estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), survey=False, compares_like_rows=True)
     citation = "Abadie and Imbens 2016"
 
     def __post_init__(self) -> None:
@@ -88,9 +86,7 @@ class Matching(Estimator):
         require_positive("bandwidth", self.bandwidth)
         require_choice("distance", self.distance, list(_DISTANCES))
         require_choice("order", self.order, ("descending", "ascending", "data"))
-        require(
-            self.order == "descending" or not self.replace, "order", self.order, "it only with replace=False"
-        )
+        require(self.order == "descending" or not self.replace, "order", self.order, "it only with replace=False")
         names = [self.exact] if isinstance(self.exact, str) else [] if self.exact is None else self.exact
         valid = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
         require(valid, "exact", self.exact, "a column name or a list of them")
@@ -147,9 +143,7 @@ class Matching(Estimator):
         matches = self.matches(stage)
         if not self.replace:
             return matching_errors.paired(stage, matches)
-        on_score_alone = (
-            self.distance != "mahalanobis" and not self.exact and (matches.matched == matches.target).all()
-        )
+        on_score_alone = self.distance != "mahalanobis" and not self.exact and (matches.matched == matches.target).all()
         refined = fitted_score and on_score_alone and not sampling.thin
         if refined and study.exposure.kind == "multi":
             return None
@@ -187,14 +181,10 @@ class Matching(Estimator):
         found = self._kernel_matches(stage) if self.kernel else self.matches(stage)
         distance = _DISTANCES[self.distance]
         if isinstance(found, KernelMatches):
-            notes.append(
-                Note(f"{str(self.kernel).title()} kernel of bandwidth {found.width:.4g} on {distance}.")
-            )
+            notes.append(Note(f"{str(self.kernel).title()} kernel of bandwidth {found.width:.4g} on {distance}."))
         else:
             if self.caliper is not None:
-                widths = " and ".join(
-                    dict.fromkeys(f"{level.width:.4g}" for level in found.by_level.values())
-                )
+                widths = " and ".join(dict.fromkeys(f"{level.width:.4g}" for level in found.by_level.values()))
                 notes.append(Note(f"Caliper of {self.caliper:g} SD of {distance}, a width of {widths}."))
             sizes = np.concatenate([level.neighbours.size for level in found.by_level.values()])
             if short := int(((sizes > 0) & (sizes < self.neighbors)).sum()):
@@ -202,7 +192,10 @@ class Matching(Estimator):
         if unmatched := int(found.target.sum() - found.matched.sum()):
             estimand += " (restricted)"
             notes.append(
-                Note(f"{unmatched:,} of {found.target.sum():,} target rows went unmatched.", warn=True)
+                Note(
+                    f"{unmatched:,} of {found.target.sum():,} target rows went unmatched, and the estimate is for the rest.",
+                    warn=True,
+                )
             )
         if all(np.ptp(found.weights[arm]) < 1e-9 for arm in stage.study.arms) and (
             not self.replace or len(stage.study.propensity.columns) > 1

@@ -23,9 +23,7 @@ def imputed_outcomes(stage: Stage, matches: Matches) -> np.ndarray:
 def paired(stage: Stage, matches: Matches) -> OwnInference:
     """Without replacement, the matched sets are independent clusters."""
     outcomes = imputed_outcomes(stage, matches)
-    return OwnInference(
-        "matched_pairs", outcomes.mean(axis=1), np.cov(outcomes, bias=True) / outcomes.shape[1]
-    )
+    return OwnInference("matched_pairs", outcomes.mean(axis=1), np.cov(outcomes, bias=True) / outcomes.shape[1])
 
 
 def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInference:
@@ -41,12 +39,8 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInfe
         variance = (own.sum(y[arm] ** 2) - own.size * own.mean(y[arm]) ** 2) / np.maximum(own.size - 1, 1)
         variance = np.where(own.size > 1, variance, y[arm].var(ddof=1))[rows]
         uses = matches.uses[arm]
-        squares = found.neighbours.spread(
-            matches.matched[found.query] / np.maximum(found.neighbours.size, 1) ** 2
-        )
-        covariance[level, level] += (
-            variance @ (uses**2 - squares + 2 * uses * matches.matched[arm]) / count**2
-        )
+        squares = found.neighbours.spread(matches.matched[found.query] / np.maximum(found.neighbours.size, 1) ** 2)
+        covariance[level, level] += variance @ (uses**2 - squares + 2 * uses * matches.matched[arm]) / count**2
     if not fitted_score:
         return OwnInference(
             "abadie_imbens",
@@ -57,9 +51,7 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInfe
     adjusted = covariance + _score_adjustment(stage, matches, close, y, pairs.means - study.y.mean())
     if np.linalg.eigvalsh(adjusted)[0] > 0:
         return OwnInference("abadie_imbens", pairs.means, adjusted)
-    note = Note(
-        "Allowing for the fitted score gave a negative variance, so this is Abadie and Imbens' (2006) error."
-    )
+    note = Note("Allowing for the fitted score gave a negative variance, so this is Abadie and Imbens' (2006) error.")
     return OwnInference("abadie_imbens", pairs.means, covariance, notes=[note])
 
 
@@ -99,7 +91,6 @@ def _score_adjustment(
     # The focal level's mean is a plain mean, which the score leaves alone: its g is its c.
     g = np.tile(c[focal], (2, 1))
     g[1 - focal] -= (
-        design.transposed_times(plain(slopes[focal] / weights * (in_focal - scores[focal]) * residual))[0]
-        / count
+        design.transposed_times(plain(slopes[focal] / weights * (in_focal - scores[focal]) * residual))[0] / count
     )
     return g @ omega @ g.T - c @ omega @ c.T

@@ -1,5 +1,6 @@
 """Nearest neighbours with ties shared. Tied rows form one cell, so memory stays linear in the rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 from psformula import limits
 
 SAME_DISTANCE = 1 + 1e-9
+MOST_TREE_DIMENSIONS, MOST_BY_PRODUCTS, BLOCK_CELLS = 9, 32, 1 << 20
 
 
 class Space(NamedTuple):
@@ -47,9 +49,7 @@ class Neighbours:
         limits.PAIRS.check(self.size.sum(), "The match")
 
         def members(cells: np.ndarray, count: int) -> sparse.csr_array:
-            return sparse.csr_array(
-                (np.ones(len(cells)), cells, np.arange(len(cells) + 1)), (len(cells), count)
-            )
+            return sparse.csr_array((np.ones(len(cells)), cells, np.arange(len(cells) + 1)), (len(cells), count))
 
         return (
             members(self.query, self.links.shape[0]) @ self.links @ members(self.pool, self.links.shape[1]).T
@@ -63,9 +63,7 @@ def _occupied(cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np
     return np.flatnonzero(held), sizes[held], np.cumsum(held) - held
 
 
-def nearest(
-    space: Space, query: np.ndarray | slice, pool: slice, wanted: int, caliper: float = np.inf
-) -> Neighbours:
+def nearest(space: Space, query: np.ndarray | slice, pool: slice, wanted: int, caliper: float = np.inf) -> Neighbours:
     """The `wanted` nearest rows of `pool` within the caliper, and every row tied with the last."""
     asking, _, query_place = _occupied(space.cells[query], len(space.points))
     offered, sizes, pool_place = _occupied(space.cells[pool], len(space.points))
@@ -110,16 +108,14 @@ def _on_a_line(
 def _in_space(
     space: Space, asking: np.ndarray, offered: np.ndarray, sizes: np.ndarray, wanted: int, caliper: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Ask a tree for more neighbours until the last one is past all ties."""
-    from scipy.spatial import KDTree
-
+    """Ask for more neighbours until the last one is past all ties."""
     points, reach = apart_by_group(space, caliper)
-    tree, pending, count = KDTree(points[offered]), np.arange(len(asking)), wanted + 1
+    search = _searcher(points[offered], space.groups is not None)
+    pending, count = np.arange(len(asking)), wanted + 1
     rows, columns = [], []
     while len(pending):
-        distance, found = tree.query(
-            points[asking[pending]], count, distance_upper_bound=reach * SAME_DISTANCE, workers=-1
-        )
+        distance, found = search(points[asking[pending]], count)
+        distance[distance > reach * SAME_DISTANCE] = np.inf
         enough = np.cumsum(np.append(sizes, 0)[found], axis=1) >= wanted
         last = np.where(enough, distance, np.inf).min(axis=1, keepdims=True)
         taken = np.isfinite(distance) & (distance <= last * SAME_DISTANCE)
@@ -130,6 +126,31 @@ def _in_space(
         pending, count = pending[~settled], 2 * count
     row = np.concatenate(rows)
     return np.bincount(row, minlength=len(asking)), np.concatenate(columns)[np.argsort(row, kind="stable")]
+
+
+def _searcher(pool: np.ndarray, grouped: bool) -> Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]:
+    """Distances to the nearest few of `pool`, ascending, and which they are; infinite past the pool's end.
+
+    In many dimensions a tree visits nearly every point, and matrix products do that far faster.
+    """
+    from scipy.spatial import KDTree
+
+    tree = KDTree(pool)
+    lifted = np.vstack([-2 * pool.T, np.vecdot(pool, pool)])
+
+    def search(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        if grouped or pool.shape[1] <= MOST_TREE_DIMENSIONS or count > min(MOST_BY_PRODUCTS, len(pool)):
+            return tree.query(points, count, workers=-1)
+        found, size = np.empty((len(points), count), dtype=np.intp), max(BLOCK_CELLS // len(pool), 16)
+        for start in range(0, len(points), size):
+            block = slice(start, start + size)
+            squared = np.pad(points[block], ((0, 0), (0, 1)), constant_values=1) @ lifted
+            for column in found[block].T:
+                column[:] = squared.argmin(axis=1)
+                squared[np.arange(len(column)), column] = np.inf
+        return np.transpose([np.linalg.norm(points - pool[column], axis=1) for column in found.T]), found
+
+    return search
 
 
 def apart_by_group(space: Space, caliper: float) -> tuple[np.ndarray, float]:

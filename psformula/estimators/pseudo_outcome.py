@@ -53,10 +53,7 @@ def _standardised_at_own_dose(stage: Stage, fitted: Traced) -> Traced:
         covariate_part = stage.outcome.predict(float(dose.max()))
         return fitted - covariate_part + stage.average(covariate_part)[:, None]
     nodes, interpolation = study.once("dose nodes", lambda: _interpolation(dose))
-    return (
-        anp.stack([stage.average(stage.outcome.predict(float(node))) for node in nodes], axis=1)
-        @ interpolation
-    )
+    return anp.stack([stage.average(stage.outcome.predict(float(node))) for node in nodes], axis=1) @ interpolation
 
 
 def _interpolation(dose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -45,9 +45,7 @@ def ranking(stage: Stage, level: int = 1, replicate: int | None = None) -> Ranki
             return raw(values)[min(replicate or 0, len(values) - 1)]
 
         if not study.discrete:
-            return Ranking.of(
-                (row(stage.dose_score.mean) - study.sample.dose.mean()) / study.sample.dose.std()
-            )
+            return Ranking.of((row(stage.dose_score.mean) - study.sample.dose.mean()) / study.sample.dose.std())
         scores, focal = [row(p) for p in stage.score.probabilities], stage.question.target.focal
         others = [p for k, p in enumerate(scores) if k != level]
         against = scores[focal] if focal not in (None, level) else sum(others[1:], others[0])
@@ -74,9 +72,7 @@ def quantile_strata(ranked: Ranking, weights: np.ndarray, count: int, rows: floa
     reached *= rows / reached[-1]
     position = (rows - 1) * np.arange(1, count) / count
     whole = np.floor(position)
-    below, above = (
-        ranked.values[np.searchsorted(reached, np.minimum(p, rows - 1) + 1e-6)] for p in (whole, whole + 1)
-    )
+    below, above = (ranked.values[np.searchsorted(reached, np.minimum(p, rows - 1) + 1e-6)] for p in (whole, whole + 1))
     cuts = below + (position - whole) * (above - below)
     return np.searchsorted(cuts, ranked.values, side="right")[ranked.ranks]
 

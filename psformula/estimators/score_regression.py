@@ -51,9 +51,7 @@ class PSRegression(Estimator):
     citation = "Rosenbaum and Rubin 1983"
 
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.terms, str) and "ps" in self.terms, "terms", self.terms, "formula terms in `ps`"
-        )
+        require(isinstance(self.terms, str) and "ps" in self.terms, "terms", self.terms, "formula terms in `ps`")
         require_choice("score", self.score, ("mean", "density"))
 
     def obstacle(self, study: Study) -> str | None:
@@ -77,9 +75,9 @@ class PSRegression(Estimator):
         study = stage.study
         if self.terms == "ps":
             return study.written, []
-        added = study.cohort.score_terms[self.terms]
+        added = study.cohort.formulas.score_terms[self.terms]
         require(SCORE in added.inputs, "terms", self.terms, "formula terms in `ps`")
-        side = study.cohort.outcome_terms.plus(added)
+        side = study.cohort.formulas.outcome_terms.plus(added)
         by_score = [study.sample.columns(side, raw(score)[0]) for score in self._scores(stage, None)]
         fixed = [column for column in by_score[0] if not column.uses_score]
         varying = [[column for column in columns if column.uses_score] for columns in by_score]

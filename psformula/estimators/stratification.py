@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import autograd.numpy as anp
@@ -50,16 +51,12 @@ class Cells(NamedTuple):
         return raw(self.target)[0, strata] / raw(self.weights)[0, strata, codes]
 
 
-def score_strata(
-    stage: Stage, level: int, count: int | None = None, replicate: int | None = None
-) -> np.ndarray:
+def score_strata(stage: Stage, level: int, count: int | None = None, replicate: int | None = None) -> np.ndarray:
     """Strata of equal size in the target population, merged until each holds two rows of the arms compared."""
     study, focal = stage.study, stage.question.target.focal
     target, case = (raw(weights)[replicate or 0] for weights in (stage.target, stage.weights))
     ranked = ranking(stage, level, replicate).as_probability()
-    strata = quantile_strata(
-        ranked, target, min(count or _default_count(study), study.n), case @ (target > 0)
-    )
+    strata = quantile_strata(ranked, target, min(count or _default_count(study), study.n), case @ (target > 0))
     levels = len(study.arms)
     sizes = np.bincount((strata * levels + study.codes)[case > 0], minlength=(strata.max() + 1) * levels)
     compared = [0, 1] if levels == 2 else [level] if focal is None else [level, focal]
@@ -106,13 +103,11 @@ class Stratification(Estimator):
             return [dose_strata(stage, self.strata)]
         levels = range(len(study.arms)) if study.exposure.kind == "multi" else [1]
         if stage.kind != "bootstrap":
-            return [study.once((self, z), lambda z=z: score_strata(stage, z, self.strata)) for z in levels]  # type: ignore[misc]
+            return [study.once((self, z), partial(score_strata, stage, z, self.strata)) for z in levels]
         usable = np.isfinite(stage.score.probabilities[0][:, 0]) & (stage.target.sum(axis=1) > 0)
         nowhere = np.zeros(study.n, dtype=np.intp)
         return [
-            np.array(
-                [score_strata(stage, z, self.strata, r) if ok else nowhere for r, ok in enumerate(usable)]
-            )
+            np.array([score_strata(stage, z, self.strata, r) if ok else nowhere for r, ok in enumerate(usable)])
             for z in levels
         ]
 
@@ -131,9 +126,7 @@ class Stratification(Estimator):
         study = stage.study
         if not study.discrete:
             return None
-        weights = [
-            Cells.of(stage, s, study.weights).row_weights(s, study.codes) for s in self.partitions(stage)
-        ]
+        weights = [Cells.of(stage, s, study.weights).row_weights(s, study.codes) for s in self.partitions(stage)]
         return (
             weights[0]
             if len(weights) == 1
@@ -150,7 +143,7 @@ class Stratification(Estimator):
             text += f", merged from {asked:,} that were tied or held too few rows"
         nothing = max(counts) == 1 and len(ranking(stage).values) > 1
         note = Note(text + (": it adjusted nothing." if nothing else "."), warn=nothing)
-        left = [] if stage.study.discrete else confounding_left(stage, self.partitions(stage)[0])
+        left = [] if stage.study.discrete else confounding_left(stage, self.partitions(stage)[0], "strata")
         return Remarks(stage.question.estimand, (note, *left))
 
 
@@ -167,7 +160,7 @@ class Exact(Estimator):
 
         def cells() -> np.ndarray:
             columns = [
-                sample.inputs[alias].categories().data for alias in sample.cohort.propensity_terms.inputs
+                sample.inputs[alias].categories().data for alias in sample.cohort.formulas.propensity_terms.inputs
             ]
             return sample.sorted(joint_codes([np.zeros(sample.n, dtype=np.intp), *columns]))
 

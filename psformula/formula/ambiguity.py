@@ -16,7 +16,9 @@ _NUMBER_WITH_UNIT = re.compile(r"-?\d[\d,.]* ?([^\W\d]+)\.?")
 _DATE = re.compile(r"\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?")
 _GAP = re.compile(r"\.[a-z]?|[-–—?]+|n[/.]?a\.?|nan|null|<na>|#[a-z/0]+[!?]?", re.IGNORECASE)
 _GAP_AMONG_NUMBERS = re.compile(r"missing|unknown|none|refused|n[/.]?d\.?|x|\*+", re.IGNORECASE)
-_IDENTIFIER = re.compile(r"(?i:(?:.*[_. ])?(?:id|index|seqn|key)|unnamed: \d+)|.*[a-z](?:ID|Id)")
+_IDENTIFIER = re.compile(
+    r"(?i:(?:.*[_. ])?(?:id|index|seqn|key|n[or]|num|number|subject|patient)|unnamed: \d+)|.*[a-z](?:ID|Id)"
+)
 
 
 def check_text(values: Values, name: str) -> list[Note]:
@@ -26,12 +28,6 @@ def check_text(values: Values, name: str) -> list[Note]:
     levels = values.levels
     meant = f"If the labels are meant, write factor({_quoted(name)}) or make the column a Categorical."
     sampled = levels[:: max(1, len(levels) // 2000)]
-    if name in levels:
-        raise PsformulaError(
-            f"The column {name!r} holds its own name as a value.",
-            "The header seems to be repeated among the rows, as when files are joined.",
-            f"Remove those lines and read the file again. {meant}",
-        )
     if len(levels) > MOST_CODES and all(_DATE.fullmatch(level) for level in sampled):
         raise PsformulaError(
             f"The column {name!r} holds dates as text.",
@@ -80,6 +76,12 @@ def _check_numbers(values: Values, levels: tuple[str, ...], name: str, meant: st
     only_gaps = all(_GAP.fullmatch(level) or _GAP_AMONG_NUMBERS.fullmatch(level) for level in others)
     top_coded = len(levels) <= MOST_CODES and all(re.search(r"\d.*[+ ]|[<>≤≥]", level) for level in others)
     mostly = share > (0.5 if numeric.sum() > MOST_CODES else 0.9) and not top_coded
+    if name in others and mostly:
+        raise PsformulaError(
+            f"The column {name!r} holds its own name among its numbers.",
+            "The header seems to be repeated among the rows, as when files are joined.",
+            "Remove those lines and read the file again.",
+        )
     if only_gaps or one_unit or mostly:
         decorated = [level for level in levels[:5000] if not re.fullmatch(r"-?\d*\.?\d+", level)]
         raise PsformulaError(
@@ -96,7 +98,7 @@ def check_not_identifier(values: Values, name: str) -> None:
     if rows < 20 or values.kind in ("category", "logical"):
         return
     if values.levels is not None:
-        distinct = np.count_nonzero(np.bincount(values.data))
+        distinct = int(np.count_nonzero(np.bincount(values.data)))
         suspect, meant = distinct > rows / 2, f"factor({_quoted(name)})"
         examples = [values.levels[code] for code in values.data[:3]]
     else:
@@ -105,7 +107,7 @@ def check_not_identifier(values: Values, name: str) -> None:
             return
         distinct = len(np.unique(values.data))
         named = _IDENTIFIER.fullmatch(name) is not None
-        suspect = distinct == rows and (named or np.ptp(values.data) == rows - 1)
+        suspect = distinct == rows and (named or float(np.ptp(values.data)) == rows - 1)
         meant, examples = f"I({_quoted(name)})", list(head[:3])
     if suspect:
         raise PsformulaError(

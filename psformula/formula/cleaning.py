@@ -117,6 +117,5 @@ def require_finite(data: np.ndarray, name: str) -> None:
         raise PsformulaError(
             f"{name!r} has infinite or undefined values.",
             f"Found {listing(np.unique(data[bad]))} in {counted(rows)}.",
-            "Correct those rows or set them to missing; for a transform, keep within its domain, "
-            "as in log(x + 1).",
+            "Correct those rows or set them to missing; for a transform, keep within its domain, as in log(x + 1).",
         )

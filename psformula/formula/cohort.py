@@ -1,4 +1,4 @@
-"""Both formulas read against the data, and the one set of complete rows that they share."""
+"""The one set of complete rows that both formulas share, with their columns cleaned."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +11,10 @@ from psformula.errors import Note, PsformulaError, counted, is_number, listing, 
 from psformula.formula import ambiguity, roles
 from psformula.formula.cleaning import Values, clean, labels, require_finite
 from psformula.formula.expression import Expression, parse_expression
+from psformula.formula.formulas import Formulas
 from psformula.formula.functions import DECLARES_FACTOR
-from psformula.formula.scope import EXPOSURE, Scope
-from psformula.formula.syntax import RightSide, parse_right_side, split_sides
+from psformula.formula.scope import Scope
+from psformula.formula.syntax import RightSide, parse_right_side
 from psformula.formula.table import Table
 from psformula.formula.variables import Variable, evaluate, require_complete
 
@@ -40,14 +41,15 @@ class Cohort:
         self, propensity: Any, outcome: Any, table: Table, caller: Mapping[str, Any], options: ColumnOptions
     ) -> None:
         self.table, self.scope = table, Scope(table, caller)
-        self.notes: list[Note] = []
         self._aliases = {
             option: self._named_column(option, getattr(options, option))
             for option in ("weights", "cluster", "by")
             if getattr(options, option) is not None
         }
         self._score_aliases = self._score_columns(options.scores)
-        self._parse(propensity, outcome, options.score_terms)
+        taken = [*self._aliases.values(), *self._score_aliases]
+        self.formulas = Formulas(propensity, outcome, options.score_terms, self.scope, taken)
+        self.notes: list[Note] = list(self.formulas.notes)
         self.grouping = {name: self._named_column("exact", name) for name in options.grouping}
         self._read_complete_rows()
         self._read_left_sides(options)
@@ -76,91 +78,10 @@ class Cohort:
             return [self.scope.vector_alias("scores", column) for column in scores.T]
         return [self.scope.vector_alias("scores", scores)]
 
-    def _parse(self, propensity: Any, outcome: Any, score_terms: Sequence[str]) -> None:
-        scope = self.scope
-        left, right = split_sides(propensity, "propensity")
-        self.propensity_text = f"{left} ~ {right}"
-        self._written_exposure = parse_expression(left, scope)
-        self._exposure = self._written_exposure.unwrapped(scope)
-        self._response: Expression | None = None
-        self.outcome_terms = RightSide(((),))
-        if outcome is not None:
-            outcome_left, outcome_right = split_sides(outcome, "outcome")
-            self.outcome_text = f"{outcome_left} ~ {outcome_right}"
-            self._response = parse_expression(outcome_left, scope)
-        dot = None if outcome is None else self._other_columns
-        self.propensity_terms = parse_right_side(right, scope, lambda t: parse_expression(t, scope), dot)
-        if outcome is not None:
-            self.exposure_expression = exposure = self._exposure.with_exposure(self._exposure, scope)
-            self.outcome_terms = parse_right_side(
-                outcome_right, scope, self._read_outcome_term, lambda: [exposure, *self._other_columns()]
-            )
-        self.score_terms = {
-            text: parse_right_side(text, scope, lambda t: self._read_outcome_term(t, "ps"))
-            for text in score_terms
-        }
-        self._right_sides = [self.propensity_terms, self.outcome_terms, *self.score_terms.values()]
-        self.notes += [note for side in self._right_sides for note in side.notes]
-        self._check_sides()
-
-    def _read_outcome_term(self, text: str, score_name: str | None = None) -> Expression:
-        return parse_expression(text, self.scope, score_name).with_exposure(self._exposure, self.scope)
-
-    def _other_columns(self) -> list[Expression]:
-        """What a dot stands for: every column that has no other role."""
-        assert self._response is not None
-        taken = {
-            *self._exposure.inputs,
-            *self._response.inputs,
-            *self._aliases.values(),
-            *self._score_aliases,
-        }
-        names = [name for k, name in enumerate(self.table.labels) if f"_column{k}" not in taken]
-        return [Expression.column(name, self.scope) for name in names]
-
-    def _check_sides(self) -> None:
-        exposure, response = self._exposure, self._response
-
-        def reads(sides: Sequence[RightSide], expression: Expression) -> bool:
-            return any(set(expression.inputs) <= set(side.inputs) for side in sides)
-
-        for left in (exposure, response):
-            if left is not None and not (left.inputs and set(left.inputs) <= set(self.scope.names)):
-                raise PsformulaError(
-                    "A formula's left side uses no column.", f"Found {left.label!r}.", "Name a column there."
-                )
-        if response is not None and EXPOSURE not in self.outcome_terms.inputs:
-            swapped = reads([self.propensity_terms], response)
-            raise PsformulaError(
-                f"The outcome formula does not contain the exposure, {exposure.label}.",
-                f"The propensity formula is {self.propensity_text!r}; the outcome formula is {self.outcome_text!r}.",
-                "The formulas seem swapped: give the one for the exposure first."
-                if swapped
-                else f'Write it as it stands in the propensity formula: "{response.label} ~ {exposure.label}".',
-            )
-        if reads(self._right_sides, exposure):
-            raise PsformulaError(
-                f"The exposure, {exposure.label}, is also used as a covariate.",
-                "Its column stands on the right of the propensity formula, or in another form in the outcome's.",
-                f"Remove it from the propensity formula, and write it as {exposure.label} in the outcome's.",
-            )
-        if response is not None and (
-            reads(self._right_sides, response) or set(response.inputs) <= set(exposure.inputs)
-        ):
-            raise PsformulaError(
-                f"The outcome, {response.label}, is also used as a covariate or as the exposure.",
-                "Adjusting for the outcome removes the effect to be estimated.",
-                "Remove it from every right side, the propensity formula's included.",
-            )
-        if any(EXPOSURE in offset.inputs for side in self._right_sides for offset in side.offsets):
-            raise PsformulaError(
-                "An offset cannot contain the exposure.", f"Found {self.outcome_text!r}.", "Make it a term."
-            )
-
     def _read_complete_rows(self) -> None:
         scope = self.scope
-        covariates = [expression for side in self._right_sides for expression in side.expressions]
-        expressions = [self._written_exposure, *filter(None, [self._response]), *covariates]
+        covariates = [expression for side in self.formulas.right_sides for expression in side.expressions]
+        expressions = [self.formulas.written_exposure, *filter(None, [self.formulas.response]), *covariates]
         used = [alias for expression in expressions for alias in expression.inputs if alias in scope.names]
         used += [*self._score_aliases, *(a for option, a in self._aliases.items() if option == "weights")]
         columns = {alias: clean(scope.raw(alias), scope.names[alias]) for alias in dict.fromkeys(used)}
@@ -230,7 +151,7 @@ class Cohort:
         return values
 
     def _read_left_sides(self, options: ColumnOptions) -> None:
-        written, values = self._written_exposure, self._left_side(self._exposure)
+        written, values = self.formulas.written_exposure, self._left_side(self.formulas.exposure)
         kind, reference, ordered = options.exposure, options.reference, values.kind == "category"
         self.exposure_is_factor = written.calls(self.scope, DECLARES_FACTOR)
         if self.exposure_is_factor:
@@ -239,11 +160,10 @@ class Cohort:
             kind = kind or "multi"
             if reference is None and written.sets_reference():
                 reference = (declared.levels or ())[declared.base]
-        label = self.scope.names[self._exposure.key] if self._exposure.is_bare else written.label
+        label = self.scope.names[self.formulas.exposure.key] if self.formulas.exposure.is_bare else written.label
         self.exposure = roles.read_exposure(label, values, kind, ordered, reference, options.focal)
-        self.outcome = self._response and roles.read_outcome(
-            self._response.label, self._left_side(self._response)
-        )
+        response = self.formulas.response
+        self.outcome = None if response is None else roles.read_outcome(response.label, self._left_side(response))
 
     def _numbers(self, alias: str) -> np.ndarray:
         values = self.columns[alias]

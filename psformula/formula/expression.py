@@ -119,9 +119,7 @@ class Expression:
         calls = count()
 
         def with_state(function: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *args, **options: function(
-                *args, _state=states.setdefault(next(calls), {}), **options
-            )
+            return lambda *args, **options: function(*args, _state=states.setdefault(next(calls), {}), **options)
 
         names = {**_HELPERS, **inputs}
         for alias in (*scope.builtin, *scope.objects):

@@ -156,9 +156,7 @@ def ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
 
 def combine(*values: Any) -> list[Any]:
     return [
-        item
-        for value in values
-        for item in (value if np.iterable(value) and not isinstance(value, str) else [value])
+        item for value in values for item in (value if np.iterable(value) and not isinstance(value, str) else [value])
     ]
 
 

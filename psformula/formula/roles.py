@@ -95,9 +95,7 @@ def read_exposure(
             )
         kind = "binary" if len(levels) == 2 else "continuous" if numeric else "multi"
     if (kind == "binary" and len(levels) > 2) or (kind == "continuous" and not numeric):
-        raise PsformulaError(
-            f"The exposure {label} is not {kind}.", found, "Recode it, or leave `exposure` out."
-        )
+        raise PsformulaError(f"The exposure {label} is not {kind}.", found, "Recode it, or leave `exposure` out.")
     if kind == "continuous":
         return Exposure(label, kind, Values(values.data, "number"))
     limits.LEVELS.check(len(levels), f"The exposure {label}")

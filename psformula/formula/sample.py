@@ -150,15 +150,13 @@ class Sample:
         names = variable.expression.inputs
         inputs = {k: changed[k] if k in changed else self.inputs[k].take(self.order) for k in names}
         size = max(len(values.data) for values in inputs.values())
-        return variable.at(
-            {k: replace(v, data=np.tile(v.data, size // len(v.data))) for k, v in inputs.items()}
-        )
+        return variable.at({k: replace(v, data=np.tile(v.data, size // len(v.data))) for k, v in inputs.items()})
 
     def exposure_at(self, value: int | float | np.ndarray) -> Values:
         """The exposure set to a level's position, to a dose, or to a dose for each row."""
         if self.order is None:
             return Values(np.ravel(np.asarray(value, dtype=float)), "number")
-        return self.inputs[EXPOSURE].take(self.order[[self.bounds[value]]])
+        return self.inputs[EXPOSURE].take(self.order[[self.bounds[int(value)]]])
 
     def product(self, parts: Sequence[Part], exposure: Values | None = None) -> np.ndarray:
         """The product of `parts` in sorted order; of length 1 where it is the same in every row."""
@@ -180,7 +178,7 @@ class Sample:
         numbers = {key: k for k, key in enumerate(expressions)}
         terms = tuple(tuple(numbers[expression.key] for expression in term) for term in side.terms)
         categorical = frozenset(k for k, variable in enumerate(variables) if variable.levels is not None)
-        codings = factor_codings(terms, categorical) if expressions else [[()] for _ in terms]
+        codings = factor_codings(terms, categorical)
         self.check_size(
             sum(math.prod(variables[k].width(r) for k, r in block) for blocks in codings for block in blocks)
         )

@@ -3,8 +3,11 @@
 import builtins
 import sys
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -17,10 +20,25 @@ from psformula.formula.table import Table
 EXPOSURE, SCORE = "_exposure", "_score"
 
 
+_LENT: ContextVar[Mapping[str, Any]] = ContextVar("lent names", default=MappingProxyType({}))
+
+
 def caller_names() -> Mapping[str, Any]:
-    """The variables of the script that called the public function that calls this."""
+    """The variables of the script that called the public function that calls this; never the package's own."""
     frame = sys._getframe(2)
-    return ChainMap(frame.f_locals, frame.f_globals)  # type: ignore[arg-type]
+    if frame.f_globals.get("__name__", "").startswith("psformula."):
+        return _LENT.get()
+    return ChainMap(frame.f_locals, frame.f_globals)
+
+
+@contextmanager
+def lending(names: Mapping[str, Any]) -> Iterator[None]:
+    """Let public functions that the package calls for a script see that script's variables."""
+    token = _LENT.set(names)
+    try:
+        yield
+    finally:
+        _LENT.reset(token)
 
 
 class Scope:
@@ -73,12 +91,7 @@ class Scope:
             return self.column_alias(name)
         head, *attributes = name.split(".")
         is_method = attributes and attributes[0].isidentifier() and hasattr(pd.Series, attributes[0])
-        if (
-            (is_method or attributes[:1] == ["str"])
-            and head in self.table
-            and name not in FUNCTIONS
-            and not bare
-        ):
+        if (is_method or attributes[:1] == ["str"]) and head in self.table and name not in FUNCTIONS and not bare:
             return ".".join([self.column_alias(head), *attributes])
         if (name, called) not in self._aliases:
             self._aliases[name, called] = self._outside_alias(name, called)

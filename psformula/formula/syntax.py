@@ -160,7 +160,7 @@ def _products(tree: Any) -> float:
             continue
         left, right, symbol = size[id(node.args[0])], size[id(node.args[-1])], node.operator.symbol
         if symbol in ("^", "**"):
-            power = int(node.args[1].token)  # type: ignore[union-attr]
+            power = int(node.args[1].token)
             grown = max(power, left ** min(power, 15))
         else:
             grown = {":": left * right, "*": left * right + left + right}.get(symbol, left + right)
@@ -182,17 +182,12 @@ def factor_codings(
     terms: tuple[tuple[int, ...], ...], categorical: frozenset[int]
 ) -> list[list[tuple[tuple[int, bool], ...]]]:
     """For each term, its blocks of columns as (variable, whether its first level is left out)."""
-    if () in terms and all(len(term) == 1 for term in terms if categorical.intersection(term)):
+    if not categorical or () in terms and all(len(term) == 1 for term in terms if categorical.intersection(term)):
         return [[tuple((k, True) for k in term)] for term in terms]
     sketch = {f"v{k}": ["a", "b"] if k in categorical else [0.0, 1.0] for term in terms for k in term}
     formula: Any = Formula([":".join(f"v{k}" for k in term) or "1" for term in terms], _ordering="none")
-    structure = formula.get_model_matrix(
-        pd.DataFrame(sketch), output="numpy", context={}
-    ).model_spec.structure
+    structure = formula.get_model_matrix(pd.DataFrame(sketch), output="numpy", context={}).model_spec.structure
     return [
-        [
-            tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors)
-            for scoped in encoded.scoped_terms
-        ]
+        [tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors) for scoped in encoded.scoped_terms]
         for encoded in structure
     ]

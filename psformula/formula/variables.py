@@ -26,7 +26,7 @@ def evaluate(
     if isinstance(result, dict):
         result = np.column_stack(list(result.values()))
     rows = len(inputs[expression.inputs[0]].data) if expression.inputs else None
-    shape = np.shape(result) if hasattr(result, "shape") or isinstance(result, list) else ()
+    shape: Any = np.shape(result) if hasattr(result, "shape") or isinstance(result, list) else ()
     if (
         len(shape) not in (1, 2)
         or shape[0] != rows
@@ -63,7 +63,8 @@ class Variable:
         if categorical or values.levels is not None or values.kind == "logical":
             values = values.categories()
         self.data, self.levels = values.data, values.levels
-        self.base, self.coding = 0, None
+        self.base = 0
+        self.coding: np.ndarray | None = None
         if contrasts is not None:
             self._use(contrasts)
         self.uses_exposure = EXPOSURE in expression.inputs

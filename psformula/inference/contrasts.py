@@ -54,8 +54,8 @@ def require_defined(values: np.ndarray, means: np.ndarray, scale: str | None) ->
         )
     raise PsformulaError(
         f"The {str(scale).replace('_', ' ')} is not defined.",
-        f"The average potential outcomes are {listing(f'{mean:.3g}' for mean in means).replace(chr(39), '')}, and each "
-        f"must be {'above 0' if scale == 'ratio' else 'between 0 and 1'}.",
+        f"The average potential outcomes are {listing((f'{mean:.3g}' for mean in means), quote=False)}, and "
+        f"each must be {'above 0' if scale == 'ratio' else 'between 0 and 1'}.",
         'Use scale="difference".',
     )
 

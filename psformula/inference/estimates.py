@@ -72,17 +72,11 @@ class Estimation:
                     raise
                 estimates[label] = Estimate.failed(self.stage.question.estimand, len(self.comparisons), error)
         for kind in RESAMPLING:
-            waiting = {
-                k: e
-                for k, e in estimators.items()
-                if estimates[k].kind == kind and estimates[k].draws is None
-            }
+            waiting = {k: e for k, e in estimators.items() if estimates[k].kind == kind and estimates[k].draws is None}
             if waiting:
                 replicates = Replicates.of(self.study, kind, self.settings.draws, self.settings.seed)
                 limits.DRAWS.check(replicates.count * len(waiting) * len(self.comparisons))
-                for label, draws in replicates.estimates(
-                    waiting, self.comparisons, self.settings.n_jobs
-                ).items():
+                for label, draws in replicates.estimates(waiting, self.comparisons, self.settings.n_jobs).items():
                     self._resampled(estimates[label], draws, replicates)
         return estimates
 
@@ -96,12 +90,7 @@ class Estimation:
         own = estimator.own_inference(plain, Sampling(kind, self.settings.draws, self.settings.seed, thin))
         if own is not None:
             estimate = self._from_own(own)
-        elif (
-            kind == "naive"
-            and support.conventional
-            and not self.study.weighted
-            and self.study.clusters is None
-        ):
+        elif kind == "naive" and support.conventional and not self.study.weighted and self.study.clusters is None:
             with trace(np.zeros((1, self.study.n))) as noise:
                 estimate = self._from_influence(estimator, Stage(self.study, noise=noise), kind, 1)
         else:
@@ -110,9 +99,7 @@ class Estimation:
         estimate.estimand, estimate.notes = remarks.estimand, [*remarks.notes, *estimate.notes]
         if not valid and self.settings.inference not in ("auto", "naive") and estimate.kind != "none":
             name = asked.replace("_", " ").replace("bayesian", "Bayesian")
-            estimate.notes.append(
-                Note(f"The {name} is not valid for this estimator, which keeps its own error.")
-            )
+            estimate.notes.append(Note(f"The {name} is not valid for this estimator, which keeps its own error."))
         return estimate
 
     def _compared(self, means: Sequence[Traced]) -> tuple[list[Traced], np.ndarray, np.ndarray]:
@@ -121,15 +108,12 @@ class Estimation:
         require_defined(values, plain_means, self.scale)
         return compared, values, plain_means
 
-    def _from_influence(
-        self, estimator: Estimator, stage: Stage, kind: str, weights: np.ndarray | float
-    ) -> Estimate:
+    def _from_influence(self, estimator: Estimator, stage: Stage, kind: str, weights: np.ndarray | float) -> Estimate:
         """The sandwich: a row's influence is its weight times the estimate's derivative in that weight."""
         compared, values, means = self._compared(estimator.means(stage))
         clusters, errors, kept = self.study.clusters, np.full(len(values), np.nan), []
+        # A bootstrap needs influence values only to compare subgroups that share clusters.
         for k, value in enumerate(compared if "bootstrap" not in kind or clusters is not None else []):
-            if value is raw(value):
-                break
             influence = (gradient(value) * weights)[0]
             errors[k] = np.linalg.norm(influence if clusters is None else np.bincount(clusters, influence))
             if kind == "jackknife" or clusters is not None:
@@ -149,9 +133,7 @@ class Estimation:
         errors = np.full(len(values), np.nan)
         if own.covariance is not None:
             errors = np.sqrt(np.abs(np.vecdot(slopes @ own.covariance, slopes)))
-        estimate = Estimate(
-            "", own.kind, values, own.means, wald(values, errors, self.settings.conf_level), own.notes
-        )
+        estimate = Estimate("", own.kind, values, own.means, wald(values, errors, self.settings.conf_level), own.notes)
         if own.draws is not None:
             self._from_draws(estimate, np.transpose(compare(list(own.draws.T), self.comparisons, self.scale)))
         return estimate
@@ -178,11 +160,9 @@ class Estimation:
         estimate.draws, failed = draws, ~np.isfinite(draws).all(axis=1)
         if failed.any():
             assert estimate.influence is not None
-            linear = estimate.values - np.transpose(
-                [np.bincount(replicates.units, row) for row in estimate.influence]
-            )
+            linear = estimate.values - np.transpose([np.bincount(replicates.units, row) for row in estimate.influence])
             draws = np.where(failed[:, None], linear, draws)
-            text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed, and their first-order values stand in."
+            text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed; first-order values stand in."
             estimate.notes.append(Note(text, warn=failed.mean() > 0.05))
         df = None if self.study.clusters is None else len(draws) - 1
         estimate.interval = wald(

@@ -60,9 +60,7 @@ class Replicates:
     @property
     def block(self) -> int:
         n, widest = self.study.n, len(self.study.arms) * self.study.propensity.observed.width
-        return max(
-            min(max(BLOCK_CELLS // n, 8), LARGEST_BLOCK_CELLS // n, 4 * LARGEST_BLOCK_CELLS // widest**2), 1
-        )
+        return max(min(max(BLOCK_CELLS // n, 8), LARGEST_BLOCK_CELLS // n, 4 * LARGEST_BLOCK_CELLS // widest**2), 1)
 
     def weights(self, first: int) -> np.ndarray:
         numbers = np.arange(first, min(first + self.block, self.count))
@@ -88,9 +86,7 @@ class Replicates:
         blocks = run_tasks(work, range(0, self.count, self.block), n_jobs, self.kind.replace("_", " "))
         return dict(zip(estimators, np.concatenate(blocks, axis=1), strict=True))
 
-    def _block(
-        self, estimators: Sequence[Estimator], comparisons: Sequence[Comparison], first: int
-    ) -> np.ndarray:
+    def _block(self, estimators: Sequence[Estimator], comparisons: Sequence[Comparison], first: int) -> np.ndarray:
         weights = self.weights(first)
         values = np.full((len(estimators), len(weights), len(comparisons)), np.nan)
         usable = (np.add.reduceat(weights, self.study.sample.bounds[:-1], axis=1) > 0).all(axis=1)
@@ -103,9 +99,7 @@ class Replicates:
         )
         for found, estimator in zip(values, estimators, strict=True):
             try:
-                found[usable] = np.transpose(
-                    compare(estimator.means(stage), comparisons, stage.question.scale)
-                )
+                found[usable] = np.transpose(compare(estimator.means(stage), comparisons, stage.question.scale))
             except PsformulaError:
                 continue
         return values

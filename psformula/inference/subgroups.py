@@ -6,16 +6,14 @@ import numpy as np
 from scipy import special
 
 
-def heterogeneity(
-    values: np.ndarray, errors: np.ndarray, by_cluster: Sequence[np.ndarray] | None = None
-) -> tuple[float, int, float]:
+def heterogeneity(values: np.ndarray, errors: np.ndarray, by_cluster: Sequence[np.ndarray]) -> tuple[float, int, float]:
     """The statistic, its degrees of freedom and the p-value.
 
     Subgroups are independent unless they share clusters: `by_cluster` then gives each one's influence
     values, summed by cluster, from which their correlations follow.
     """
     correlation = np.eye(len(values))
-    if by_cluster is not None:
+    if by_cluster:
         unit = np.array([influence / np.linalg.norm(influence) for influence in by_cluster])
         correlation = unit @ unit.T
     steps = np.diff(np.eye(len(values)), axis=0)

@@ -103,7 +103,7 @@ def splice(pieces: Sequence[Traced], runs: Sequence[slice]) -> Traced:
     return attach_jointly(value, pieces, pullback)
 
 
-def clip(values: Traced, low: float, high: float) -> Traced:
+def clip(values: Traced, low: float | np.ndarray, high: float | np.ndarray) -> Traced:
     v = raw(values)
     return attach(np.clip(v, low, high), (values, lambda g: g * ((v >= low) & (v <= high))))
 

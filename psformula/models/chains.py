@@ -33,14 +33,10 @@ def hamiltonian(
             moved[diverged] = state[diverged]
             moved_value, moved_gradient = log_density(moved)
             momentum = momentum + size / 2 * (moved_gradient @ root)
-        chance = np.nan_to_num(
-            np.exp(np.minimum(energy + moved_value - np.vecdot(momentum, momentum) / 2, 0))
-        )
+        chance = np.nan_to_num(np.exp(np.minimum(energy + moved_value - np.vecdot(momentum, momentum) / 2, 0)))
         chance[diverged] = 0
         accepted = rng.random(CHAINS) < chance
-        state, gradient = (
-            np.where(accepted[:, None], *pair) for pair in ((moved, state), (moved_gradient, gradient))
-        )
+        state, gradient = (np.where(accepted[:, None], *pair) for pair in ((moved, state), (moved_gradient, gradient)))
         value = np.where(accepted, moved_value, value)
         states.append(state)
         if iteration < warm_up:
@@ -48,9 +44,7 @@ def hamiltonian(
         if iteration == warm_up // 2:
             seen = np.concatenate(states[warm_up // 4 :])
             prior = 2 * len(centre) / (len(seen) + 2 * len(centre))
-            root = np.linalg.cholesky(
-                (1 - prior) * np.cov(seen.T).reshape(covariance.shape) + prior * covariance
-            )
+            root = np.linalg.cholesky((1 - prior) * np.cov(seen.T).reshape(covariance.shape) + prior * covariance)
     return np.array(states[warm_up::thin])
 
 

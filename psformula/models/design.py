@@ -5,7 +5,8 @@ small matrix `mix`. So interactions with the exposure, and counterfactual design
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ class Basis:
         self.loadings += np.outer(self.loadings[:, 0], centre)
         self.whole = Rows(matrix[:rank])
         self.arms = [Rows(matrix[:rank, arm]) for arm in arms] if len(arms) > 1 else [self.whole]
-        self.whole.plain_gram = sum(arm.plain_gram for arm in self.arms)
+        self.whole.plain_gram = np.sum([arm.plain_gram for arm in self.arms], axis=0)
         self.n = n
 
     def arm_roots(self) -> list[np.ndarray]:
@@ -173,10 +174,10 @@ class Design(Operator):
         return result
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
-        return sum(values[:, run] @ rows.matrix.T @ mix for run, rows, mix in self.blocks)  # type: ignore[return-value]
+        return reduce(add, (values[:, run] @ rows.matrix.T @ mix for run, rows, mix in self.blocks))
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        return sum(mix.T @ rows.gram(weights[:, run]) @ mix for run, rows, mix in self.blocks)  # type: ignore[return-value]
+        return reduce(add, (mix.T @ rows.gram(weights[:, run]) @ mix for run, rows, mix in self.blocks))
 
     def take(self, replicates: np.ndarray) -> "Design":
         """The design of some replicates."""

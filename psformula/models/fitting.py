@@ -21,9 +21,10 @@ class Start(NamedTuple):
 
 
 class Equations(newton.Problem, Protocol):
-    linear: bool
-    weights: np.ndarray
-
+    @property
+    def linear(self) -> bool: ...
+    @property
+    def weights(self) -> np.ndarray: ...
     def cold_start(self) -> Start: ...
     def exact_hessian(self, index: np.ndarray) -> np.ndarray: ...
     def gram(self) -> np.ndarray: ...
@@ -49,9 +50,7 @@ class Fit:
         """The same fit, as a function of the traced `inputs` of its equations."""
         coef, inverse = self.coef, self.inverse
         through = cache(lambda: equations.pullback(coef))
-        linked = attach_jointly(
-            coef, inputs, lambda g, wanted: through()((g[:, None] @ inverse)[:, 0], wanted)
-        )
+        linked = attach_jointly(coef, inputs, lambda g, wanted: through()((g[:, None] @ inverse)[:, 0], wanted))
         return replace(self, coef=linked)
 
 
@@ -66,9 +65,7 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         index = equations.index(full.coef)
         hessian = equations.hessian(index) + ridge
         step, free = _solved_with_free_direction(hessian, ridge, equations.score(index))
-        return Fit(
-            full.coef + step, newton.invert(hessian) if differentiable else full.inverse, start, free=free
-        )
+        return Fit(full.coef + step, newton.invert(hessian) if differentiable else full.inverse, start, free=free)
     tolerance = newton.FULL_DATA_TOLERANCE if full is None else newton.REPLICATE_TOLERANCE
     # A solution at infinity is no place to start: every replicate would seem to have converged there.
     if full is not None and full.drift is None and not differentiable:

@@ -90,9 +90,7 @@ class GLM:
             level = self.family.index_of(np.atleast_2d((self.weights * self.y).sum() / size))
             level = level - (0 if self.offset is None else (self.weights * self.offset).sum() / size)
             totals = self._column_totals(self.weights * level)
-            coef = (newton.invert(gram * (1 + newton.RIDGE * np.eye(gram.shape[1]))) @ totals[:, :, None])[
-                :, :, 0
-            ]
+            coef = (newton.invert(gram * (1 + newton.RIDGE * np.eye(gram.shape[1]))) @ totals[:, :, None])[:, :, 0]
         index = self._shifted(level)
         steepness = (self.weights * self.family.steering(index, self.y)).sum() / size
         spread = (self.weights * self.family.residual(index + 0 * self.y, self.y) ** 2).sum() / steepness
@@ -137,9 +135,7 @@ class ExtraColumns(NamedTuple):
     @classmethod
     def choose(cls, equations: GLM, centred: bool) -> "ExtraColumns":
         centre = [float(e.mean()) if centred else 0.0 for e in equations.extras]
-        spread = [
-            float(np.sqrt(np.mean((e - c) ** 2))) for e, c in zip(equations.extras, centre, strict=True)
-        ]
+        spread = [float(np.sqrt(np.mean((e - c) ** 2))) for e, c in zip(equations.extras, centre, strict=True)]
         varying = [k for k, s in enumerate(spread) if s > 1e-9 * abs(centre[k])]
         if not varying:
             return cls()

@@ -64,9 +64,7 @@ def solve(
     index = problem.index(start)
     step, size = _newton_step(inverse, problem.score(index))
     coef, active = np.broadcast_to(start, step.shape), np.arange(len(step))
-    found = Solution(
-        np.full(step.shape, np.nan), np.zeros(step.shape), np.zeros((len(step), *inverse.shape[1:]))
-    )
+    found = Solution(np.full(step.shape, np.nan), np.zeros(step.shape), np.zeros((len(step), *inverse.shape[1:])))
     fresh = np.zeros(len(step), dtype=bool)
     slow_ratio = 0.01 if step.shape[1] <= 40 else 0.05
     for _ in range(MOST_STEPS):

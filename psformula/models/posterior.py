@@ -46,9 +46,7 @@ class OutcomePosterior:
             cross[:, -1] = moments.with_outcome
         return gram, cross
 
-    def conditional(
-        self, gram: np.ndarray, cross: np.ndarray, variance: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def conditional(self, gram: np.ndarray, cross: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of the coefficients, given σ²."""
         covariance = np.linalg.inv(gram / variance[:, None, None] + self.precision)
         linear = cross / variance[:, None] - self.precision @ self.centre
@@ -65,9 +63,7 @@ class OutcomePosterior:
         coef[:, -1] *= self.with_score
         return coef
 
-    def variance(
-        self, gram: np.ndarray, cross: np.ndarray, coef: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def variance(self, gram: np.ndarray, cross: np.ndarray, coef: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.residual_square(gram, cross, coef) / rng.chisquare(self.n, len(coef))
 
     def draw(self, moments: Moments, rng: np.random.Generator) -> np.ndarray:
@@ -108,9 +104,7 @@ class NormalExposure:
         return (linear / precision + rng.standard_normal(precision.shape) / np.sqrt(precision)) @ self.axes.T
 
     def variance(self, coef: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return (self.square + self.n * np.sum((coef - self.best) ** 2, axis=1)) / rng.chisquare(
-            self.n, len(coef)
-        )
+        return (self.square + self.n * np.sum((coef - self.best) ** 2, axis=1)) / rng.chisquare(self.n, len(coef))
 
     def draw(self, length: int, thin: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws, of shape (length, chains, p)."""
@@ -135,9 +129,7 @@ class NormalExposure:
         for _ in range((WARM_UP + length) * thin):
             variance, phi = outcome.variance(gram, cross, beta, rng), beta[:, -1:]
             pull = phi * (with_outcome - beta[:, :-1] @ across.T) / variance[:, None]
-            gamma = self.coefficients(
-                self.variance(gamma, rng), rng, self.n * phi**2 / variance[:, None], pull
-            )
+            gamma = self.coefficients(self.variance(gamma, rng), rng, self.n * phi**2 / variance[:, None], pull)
             gram, cross = outcome.gram(moments(gamma))
             beta = outcome.coefficients(gram, cross, variance, rng)
             kept.append((gamma, beta))
@@ -196,11 +188,7 @@ class BinaryExposure:
                 penalty = np.vecdot(full, full @ outcome.precision)
                 value = np.linalg.slogdet(covariance)[1] - outcome.n * state[:, -1] - misfit - penalty
                 with_phi = mean * mean[:, -1:] + covariance[:, -1]
-                by_score = (
-                    mean[:, -1:] * outcome.y
-                    - outcome.design.times(with_phi[:, :-1])
-                    - with_phi[:, -1:] * scores
-                )
+                by_score = mean[:, -1:] * outcome.y - outcome.design.times(with_phi[:, :-1]) - with_phi[:, -1:] * scores
                 by_variance = misfit + (gram * covariance).sum(axis=(1, 2)) / variance - outcome.n
                 return value / 2, by_score / variance[:, None], by_variance / 2
 
@@ -210,13 +198,9 @@ class BinaryExposure:
         variance = outcome.residual_square(gram, cross, np.linalg.solve(gram[0], cross[0])[None]) / outcome.n
         covariance = np.pad(self.covariance, (0, 1))
         covariance[-1, -1] = 2 / outcome.n
-        states = hamiltonian(
-            log_density, np.append(self.best, np.log(variance)), covariance, length, thin, rng
-        )
+        states = hamiltonian(log_density, np.append(self.best, np.log(variance)), covariance, length, thin, rng)
         betas = [
-            outcome.coefficients(
-                *outcome.gram(outcome.moments(self.scores(state[:, :-1]))), np.exp(state[:, -1]), rng
-            )
+            outcome.coefficients(*outcome.gram(outcome.moments(self.scores(state[:, :-1]))), np.exp(state[:, -1]), rng)
             for state in states
         ]
         return states[:, :, :-1], np.array(betas)

@@ -26,9 +26,7 @@ class GaussianSums:
         low, high = min(sources.min(), targets.min()), max(sources.max(), targets.max())
         spacing = max(width / 32, (high - low) / MOST_NODES)
         nodes = int((high - low) / spacing) + 6
-        self.sources, self.targets = (
-            _interpolation(x, low - 2 * spacing, spacing, nodes) for x in (sources, targets)
-        )
+        self.sources, self.targets = (_interpolation(x, low - 2 * spacing, spacing, nodes) for x in (sources, targets))
         reach = int(GAUSSIAN_REACH * width / spacing)
         self.u = np.arange(-reach, reach + 1) * spacing / width
         self.kernel = np.exp(-0.5 * self.u**2)

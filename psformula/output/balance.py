@@ -17,13 +17,9 @@ def without_repeated_weights(table: pd.DataFrame, telling: str) -> tuple[pd.Data
     """Without the estimators whose column `telling` repeats an earlier one's, and notes that name them."""
     sharing: dict[bytes, list[str]] = {}
     for label, rows in table.groupby("estimator", sort=False):
-        sharing.setdefault(b"" if label == "unadjusted" else rows[telling].to_numpy().tobytes(), []).append(
-            label
-        )
+        sharing.setdefault(b"" if label == "unadjusted" else rows[telling].to_numpy().tobytes(), []).append(label)
     notes = [
-        f"The weights of {first} are also those of {', '.join(rest)}."
-        for first, *rest in sharing.values()
-        if rest
+        f"The weights of {first} are also those of {', '.join(rest)}." for first, *rest in sharing.values() if rest
     ]
     return table[table["estimator"].isin([labels[0] for labels in sharing.values()])], notes
 
@@ -50,20 +46,13 @@ class Balance(Printable):
     def _distinct(self) -> tuple[pd.DataFrame, list[str]]:
         """The table with each set of weights once and a name for each row, and a note on those left out."""
         shown, notes = without_repeated_weights(self._table, self._measure)
-        names = [
-            v if pd.isna(c) else f"{v}: {c}"
-            for v, c in zip(shown["variable"], shown["category"], strict=True)
-        ]
+        names = [v if pd.isna(c) else f"{v}: {c}" for v, c in zip(shown["variable"], shown["category"], strict=True)]
         return shown.assign(_name=names), notes
 
     def _sections(self, table: pd.DataFrame) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
-        for key, rows in table.groupby(
-            [*filter(None, [self._by]), "level", "reference"], sort=False, dropna=False
-        ):
+        for key, rows in table.groupby([*filter(None, [self._by]), "level", "reference"], sort=False, dropna=False):
             caption = (
-                self._exposure
-                if pd.isna(key[-1])
-                else f"{self._exposure} = {label_of(key[-2])} vs {label_of(key[-1])}"
+                self._exposure if pd.isna(key[-1]) else f"{self._exposure} = {label_of(key[-2])} vs {label_of(key[-1])}"
             )
             caption += f", where {self._by} = {label_of(key[0])}" if self._by else ""
             yield caption, dict(iter(rows.groupby("estimator", sort=False)))
@@ -129,9 +118,7 @@ class Balance(Printable):
         values = worst.drop_duplicates(["estimator", "_name"]).pivot(
             index="_name", columns="estimator", values=self._measure
         )
-        label = (
-            "Standardised mean difference" if self._measure == "smd" else f"Correlation with {self._exposure}"
-        )
+        label = "Standardised mean difference" if self._measure == "smd" else f"Correlation with {self._exposure}"
         several = len(values) * values.shape[1] < len(table)
         return diagnostic_plots.love(
             values[table["estimator"].unique()], label + " (worst comparison)" * several, IMBALANCE, ax

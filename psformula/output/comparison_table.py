@@ -14,9 +14,7 @@ Record = dict[str, Any]
 class ComparisonTable:
     """A grid for each contrast or, where those are many, a column for each estimator; and numbered footnotes."""
 
-    def __init__(
-        self, records: Sequence[Record], exposure: str, conf_level: float, scale: str | None
-    ) -> None:
+    def __init__(self, records: Sequence[Record], exposure: str, conf_level: float, scale: str | None) -> None:
         self.records, self.exposure, self.scale = records, exposure, scale
         self.interval_name = f"{100 * conf_level:g}% CI"
         errors = [row["std_error"] for row in records if row["std_error"] > 1e-12 * abs(row["estimate"])]
@@ -33,11 +31,7 @@ class ComparisonTable:
         return "! " * row["_estimate"].marked + ",".join(str(self._numbers[t]) for t in self._note_texts(row))
 
     def _interval(self, row: Record) -> str:
-        return (
-            ""
-            if pd.isna(row["conf_low"])
-            else f"{self.number(row['conf_low'])} to {self.number(row['conf_high'])}"
-        )
+        return "" if pd.isna(row["conf_low"]) else f"{self.number(row['conf_low'])} to {self.number(row['conf_high'])}"
 
     def grids(self) -> list[Grid]:
         few = len({row["contrast"] for row in self.records}) <= MOST_CONTRAST_TABLES
@@ -58,9 +52,7 @@ class ComparisonTable:
             ("inference", "l", lambda row: row["inference"]),
             *[("note", "l", self._marks)] * bool(self.footnotes),
         ]
-        widths = [
-            max(len(header) + 2, *(len(cell(row)) for row in self.records)) + 2 for header, _, cell in columns
-        ]
+        widths = [max(len(header) + 2, *(len(cell(row)) for row in self.records)) + 2 for header, _, cell in columns]
         if sum(widths) - 2 > WIDTH:
             columns = [column for column in columns if column[0] != "inference"]
             self.footnotes.insert(0, self._inference_in_words())
@@ -72,10 +64,7 @@ class ComparisonTable:
 
     def _inference_in_words(self) -> str:
         kinds = _grouped(self.records, "inference").items()
-        parts = (
-            f"{kind} for {', '.join(dict.fromkeys(row['estimator'] for row in rows))}"
-            for (kind,), rows in kinds
-        )
+        parts = (f"{kind} for {', '.join(dict.fromkeys(row['estimator'] for row in rows))}" for (kind,), rows in kinds)
         return f"Inference: {'; '.join(parts)}."
 
     def _by_estimator(self) -> Iterator[Grid]:
@@ -85,10 +74,7 @@ class ComparisonTable:
             for start in range(0, len(curves), CURVES_SIDE_BY_SIDE):
                 shown = curves[start : start + CURVES_SIDE_BY_SIDE]
                 columns = [
-                    [
-                        f"{self.number(row['estimate'])} ({self._interval(row)})".replace("()", "")
-                        for row in rows
-                    ]
+                    [f"{self.number(row['estimate'])} ({self._interval(row)})".replace("()", "") for row in rows]
                     + [rows[0]["estimand"], rows[0]["inference"], self._marks(rows[0])]
                     for rows in shown
                 ]
@@ -108,9 +94,6 @@ def _grouped(records: Sequence[Record], *keys: str) -> dict[tuple[str, ...], lis
 
 
 def heterogeneity_grid(tests: pd.DataFrame, by: str) -> Grid:
-    rows = [
-        [r.estimator, r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)]
-        for r in tests.itertuples()
-    ]
+    rows = [[r.estimator, r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)] for r in tests.itertuples()]
     headers = ["estimator", "contrast", "chi-square", "df", "p"]
     return Grid(f"Test that the effect does not differ by {by}", headers, rows, "llrrr")

@@ -18,14 +18,15 @@ from psformula.output.matched import MatchedSample
 
 
 class Propensity(Fitted):
-    """A fitted score to inspect and repair. Pass it to `ate` or `apo` in place of the first formula."""
+    """A fitted score to inspect and repair. Pass it to `ate` or `apo` in place of the first formula.
+
+    Its `n`, `scores`, `weights`, `balance`, `overlap`, `strata` and `propensity_model` are those of a `Result`.
+    """
 
     def __init__(self, cohort: Cohort, options: DesignOptions) -> None:
         question = design_question(cohort.exposure, options)
         with np.errstate(all="ignore"):
-            super().__init__(
-                cohort, question, by_subgroup(cohort, question, options.trim, design, strict=False)
-            )
+            super().__init__(cohort, question, by_subgroup(cohort, question, options.trim, design, strict=False))
         self._options = options
 
     def match(

@@ -50,9 +50,7 @@ def _facing_histograms(ax: Any, groups: dict[str, np.ndarray], edges: np.ndarray
 
 
 def mirrored(scores: dict[str, np.ndarray], ax: Any) -> Any:
-    ax = _facing_histograms(
-        axes(ax), {label: rows[0] for label, rows in scores.items()}, np.linspace(0, 1, BINS + 1)
-    )
+    ax = _facing_histograms(axes(ax), {label: rows[0] for label, rows in scores.items()}, np.linspace(0, 1, BINS + 1))
     ax.set(xlim=(0, 1), xlabel=plain(f"Propensity score: probability of {list(scores)[1]}"))
     return ax
 
@@ -74,9 +72,7 @@ def by_level(scores: dict[str, np.ndarray], ax: Any) -> Any:
     groups = {}
     for level, label in enumerate(scores):
         groups[f"P({label}), its own rows"] = scores[label][level]
-        groups[f"P({label}), other rows"] = np.concatenate(
-            [rows[level] for k, rows in scores.items() if k != label]
-        )
+        groups[f"P({label}), other rows"] = np.concatenate([rows[level] for k, rows in scores.items() if k != label])
     ax = _boxes(ax, groups, "Propensity score")
     ax.set_xlim(-0.01, 1.01)
     return ax

@@ -37,18 +37,15 @@ def escape_latex(text: str) -> str:
 
 
 def number_format(scales: Any) -> Callable[[float], str]:
-    """A format with enough decimals for three digits of a typical one of `scales`."""
+    """A format with decimals for three digits of a typical one of `scales`, or two if it is under 0.1."""
     usable = [abs(scale) for scale in np.ravel(scales) if np.isfinite(scale) and scale != 0]
-    decimals = max(2 - int(np.floor(np.log10(np.median(usable)))), 0) if usable else 3
+    magnitude = int(np.floor(np.log10(np.median(usable)))) if usable else -1
+    decimals = max(2 - magnitude - (magnitude < -1), 0)
 
     def formatted(value: float) -> str:
         if np.isnan(value):
             return ""
-        return (
-            f"{value:.3e}"
-            if decimals > 6 or abs(value) >= 10 ** (10 - decimals)
-            else f"{value:z.{decimals}f}"
-        )
+        return f"{value:.3e}" if decimals > 6 or abs(value) >= 10 ** (10 - decimals) else f"{value:z.{decimals}f}"
 
     return formatted
 
@@ -105,8 +102,7 @@ class Document:
             *(wrapped(f"{key}:".ljust(indent), value, indent) for key, value in self.header),
         ]
         tables = [
-            f"{wrapped('', grid.caption, 0)}\n{grid.render('simple', one_line)}".lstrip("\n")
-            for grid in self.grids
+            f"{wrapped('', grid.caption, 0)}\n{grid.render('simple', one_line)}".lstrip("\n") for grid in self.grids
         ]
         return "\n\n".join(
             filter(None, ["\n".join(top), *tables, "\n".join(wrapped("", note, 4) for note in self.notes)])

@@ -25,11 +25,14 @@ from psformula.study import fitted_models
 from psformula.study.stage import Stage
 from psformula.study.study import Question
 
-OWN_COLUMNS = frozenset(
-    "estimator estimand contrast level reference estimate std_error conf_low conf_high p_value inference note variable "
-    "category mean_level mean_reference smd variance_ratio ks correlation imbalanced n ess max_weight max_share min_score "
-    "max_score stratum share mean risk_ratio evalue evalue_limit strata_of".split()
-)
+# A `by` column with one of these names is called by_<name> in tidy tables.
+OWN_COLUMNS = {
+    *("estimator", "estimand", "contrast", "level", "reference", "inference", "note"),
+    *("estimate", "std_error", "conf_low", "conf_high", "p_value", "risk_ratio", "evalue", "evalue_limit"),
+    *("variable", "category", "mean_level", "mean_reference", "smd", "variance_ratio", "ks", "correlation"),
+    *("imbalanced", "n", "ess", "max_weight", "max_share", "min_score", "max_score"),
+    *("strata_of", "stratum", "cell", "share", "mean", "row", "match", "distance", "name", "series", "marked"),
+}
 
 
 class Fitted(Printable):
@@ -39,9 +42,7 @@ class Fitted(Printable):
         self._by = f"by_{by}" if by in OWN_COLUMNS else by
 
     def _stages(self) -> Iterator[tuple[Subgroup, Stage]]:
-        return (
-            (subgroup, Stage(subgroup.study)) for subgroup in self._subgroups if subgroup.study is not None
-        )
+        return ((subgroup, Stage(subgroup.study)) for subgroup in self._subgroups if subgroup.study is not None)
 
     def _where(self, subgroup: Subgroup) -> str:
         return "" if self._by is None else f"{self._cohort.name_of('by')} = {label_of(subgroup.value)}"
@@ -65,10 +66,7 @@ class Fitted(Printable):
     def _by_row(self, compute: Callable[[Subgroup, Stage], np.ndarray]) -> pd.DataFrame:
         """Columns for the rows used, on the data's own index and in its order."""
         with np.errstate(all="ignore"):
-            parts = [
-                (stage.study.sample.positions, np.atleast_2d(compute(s, stage)))
-                for s, stage in self._stages()
-            ]
+            parts = [(stage.study.sample.positions, np.atleast_2d(compute(s, stage))) for s, stage in self._stages()]
         positions, values = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         order = np.argsort(positions, kind="stable")
         return pd.DataFrame(values[:, order].T, self._cohort.table.index[positions[order]])
@@ -104,9 +102,7 @@ class Fitted(Printable):
 
         def compute(subgroup: Subgroup, stage: Stage) -> np.ndarray:
             weights = self._estimator(subgroup, estimator).balancing_weights(stage)
-            require(
-                weights is not None, "estimator", estimator, 'one that implies weights here, such as "ipw"'
-            )
+            require(weights is not None, "estimator", estimator, 'one that implies weights here, such as "ipw"')
             return np.asarray(weights)
 
         return self._by_row(compute)[0].rename("weight")
@@ -114,9 +110,7 @@ class Fitted(Printable):
     def _weightings(self, subgroup: Subgroup, stage: Stage, choice: Choice) -> dict[str, np.ndarray]:
         """The weights of the chosen estimators; by default, of each in the table that has any."""
         if choice is None:
-            failed = {
-                label for label, estimate in subgroup.estimates.items() if np.isnan(estimate.values).any()
-            }
+            failed = {label for label, estimate in subgroup.estimates.items() if np.isnan(estimate.values).any()}
             chosen = {label: e for label, e in subgroup.estimators.items() if label not in failed}
         elif isinstance(choice, Mapping):
             chosen = {str(label): self._estimator(subgroup, item) for label, item in choice.items()}
@@ -128,9 +122,7 @@ class Fitted(Printable):
                 if isinstance(item, str) and item in subgroup.estimators
             }
             if others := [
-                self._estimator(subgroup, item)
-                for item in items
-                if not (isinstance(item, str) and item in chosen)
+                self._estimator(subgroup, item) for item in items if not (isinstance(item, str) and item in chosen)
             ]:
                 chosen |= select(others).estimators
         weights = {label: estimator.balancing_weights(stage) for label, estimator in chosen.items()}
@@ -153,7 +145,7 @@ class Fitted(Printable):
         estimators : optional
             Whose weights; by default, those of each estimator in the table that implies any.
         """
-        side = self._cohort.propensity_terms
+        side = self._cohort.formulas.propensity_terms
         if extra is not None:
             side = side.plus(self._cohort.adopt_terms(extra, caller_names()), by_degree=False)
 
@@ -179,7 +171,7 @@ class Fitted(Printable):
             )
             for level, arm in enumerate(study.arms):
                 label = study.exposure.describe(level) if study.discrete else study.exposure.label
-                dose = None if study.discrete else study.sample.dose
+                dose = np.empty(0) if study.discrete else study.sample.dose
                 arms.append(Arm(label, scores[:, arm], dose, {k: w[arm] for k, w in weights.items()}))
             return overlap_table(stage, weights)
 
@@ -220,12 +212,10 @@ class Fitted(Printable):
         if cohort.gaps:
             rows += f" (missing {', '.join(f'{name}: {count:,}' for name, count in cohort.gaps.items())})"
         if exposure.levels:
-            counts = sum(stage.study.sample.counts for _, stage in self._stages())
-            rows += "; " + ", ".join(
-                f"{count:,} with {exposure.describe(k)}" for k, count in enumerate(counts)
-            )  # type: ignore[arg-type]
+            counts = np.sum([stage.study.sample.counts for _, stage in self._stages()], axis=0)
+            rows += "; " + ", ".join(f"{count:,} with {exposure.describe(k)}" for k, count in enumerate(counts))
         header = [
-            ("Propensity", f"{cohort.propensity_text}  ({model})"),
+            ("Propensity", f"{cohort.formulas.propensity_text}  ({model})"),
             ("Rows", rows),
             ("Estimand", self._estimand_text()),
         ]
@@ -239,11 +229,7 @@ class Fitted(Printable):
         target = self._question.target
         if target.overlap:
             return "the overlap population, those who could well have had any exposure"
-        return (
-            "all rows"
-            if target.focal is None
-            else f"the rows with {self._cohort.exposure.describe(target.focal)}"
-        )
+        return "all rows" if target.focal is None else f"the rows with {self._cohort.exposure.describe(target.focal)}"
 
     def _estimand_text(self) -> str:
         return f"{self._question.estimand}, averaged over {self._population()}"

@@ -9,8 +9,9 @@ import pandas as pd
 from psformula.analysis.subgroup import Subgroup
 from psformula.errors import require
 from psformula.estimators.matching import Matching
+from psformula.formula.scope import caller_names, lending
 from psformula.output.balance import Balance
-from psformula.output.document import Document, Grid, Printable
+from psformula.output.document import Document, Printable
 from psformula.output.fitted import Fitted
 from psformula.output.overlap import Overlap
 from psformula.study.stage import Stage
@@ -29,9 +30,7 @@ class MatchedSample(Printable):
         subgroup, stage = next(fitted._stages())
         estimator = fitted._estimator(subgroup, choice)
         is_matching = isinstance(estimator, Matching) and stage.study.discrete
-        require(
-            is_matching, "estimator", choice, "a matching estimator, for a binary or multi-valued exposure"
-        )
+        require(is_matching, "estimator", choice, "a matching estimator, for a binary or multi-valued exposure")
         assert isinstance(estimator, Matching)
         self._fitted, self._estimator = fitted, estimator
         self.weights = fitted.weights(estimator)
@@ -47,9 +46,7 @@ class MatchedSample(Printable):
     @cached_property
     def pairs(self) -> pd.DataFrame:
         """A line for each `row` and each `match` of it, by index label, with their distance and the match's share."""
-        require(
-            self._estimator.kernel is None, "kernel", self._estimator.kernel, "no kernel, if pairs are wanted"
-        )
+        require(self._estimator.kernel is None, "kernel", self._estimator.kernel, "no kernel, if pairs are wanted")
 
         def compute(_: Subgroup, stage: Stage) -> pd.DataFrame:
             study, matches, tables = stage.study, self._estimator.matches(stage), []
@@ -75,7 +72,8 @@ class MatchedSample(Printable):
 
     def balance(self, extra: str | None = None) -> Balance:
         """Balance before and after this matching."""
-        return self._fitted.balance(extra, estimators=self._estimator)
+        with lending(caller_names()):
+            return self._fitted.balance(extra, estimators=self._estimator)
 
     def overlap(self) -> Overlap:
         """Rows kept and effective sample sizes."""
@@ -84,5 +82,4 @@ class MatchedSample(Printable):
     def _document(self) -> Document:
         overlap = self.overlap()._document()
         notes = [f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self._notes]
-        grids: list[Grid] = list(overlap.grids)
-        return Document("Matched sample", overlap.header, grids, notes)
+        return Document("Matched sample", overlap.header, overlap.grids, notes)

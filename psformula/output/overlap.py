@@ -12,11 +12,11 @@ from psformula.output.document import Document, Grid, Printable, fixed
 
 
 class Arm(NamedTuple):
-    """One exposure level's rows: their scores, of shape (k, rows), any doses, and each estimator's weights."""
+    """One exposure level's scores, of shape (k, rows), its doses if it has any, and each estimator's weights."""
 
     label: str
     scores: np.ndarray
-    doses: np.ndarray | None
+    doses: np.ndarray
     weights: dict[str, np.ndarray]
 
 
@@ -70,20 +70,15 @@ class Overlap(Printable):
         for arm in self._arms:
             pooled.setdefault(arm.label, []).append(arm)
         if kind == "weights":
-            known = [
-                label for label in self._arms[0].weights if all(label in arm.weights for arm in self._arms)
-            ]
+            known = [label for label in self._arms[0].weights if all(label in arm.weights for arm in self._arms)]
             estimator = estimator or ("ipw" if "ipw" in known else next(iter(known), None))
             require(estimator in known, "estimator", estimator, f"one with weights in this table: {known}")
             weights = {
-                label: np.concatenate([arm.weights[str(estimator)] for arm in arms])
-                for label, arms in pooled.items()
+                label: np.concatenate([arm.weights[str(estimator)] for arm in arms]) for label, arms in pooled.items()
             }
             return diagnostic_plots.weights(weights, f"Weight ({estimator})", ax)
         scores = {label: np.hstack([arm.scores for arm in arms]) for label, arms in pooled.items()}
-        if self._arms[0].doses is not None:
+        if self._arms[0].doses.size:
             label, expected = next(iter(scores.items()))
-            return diagnostic_plots.doses(
-                expected[0], np.hstack([arm.doses for arm in self._arms]), label, ax
-            )  # type: ignore[misc]
+            return diagnostic_plots.doses(expected[0], np.hstack([arm.doses for arm in self._arms]), label, ax)
         return (diagnostic_plots.mirrored if len(scores) == 2 else diagnostic_plots.by_level)(scores, ax)

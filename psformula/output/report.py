@@ -46,9 +46,7 @@ def _sections(result: Result) -> dict[str, list[Any]]:
         "Balance before and after adjustment": [
             ": ".join(balance._document().header[-1]) + ".",
             text.tables_of(balance),
-            Picture.of(
-                "balance", "Balance of each covariate. The grey band is the usual limit.", balance.plot
-            ),
+            Picture.of("balance", "Balance of each covariate. The grey band is the usual limit.", balance.plot),
         ],
         "Estimates": [text.tables_of(result), Picture.of("estimates", f"{result._quantity()}.", result.plot)],
         "Sensitivity to unmeasured confounding": text.sensitivity(result),
@@ -61,9 +59,7 @@ def _sections(result: Result) -> dict[str, list[Any]]:
 
 def write_report(result: Result, path: str | PathLike[str]) -> Path:
     suffix = Path(path).suffix.lower() if isinstance(path, str | PathLike) else ""
-    require(
-        suffix in (".html", ".htm", ".md", ".markdown"), "path", path, "a file name that ends in .html or .md"
-    )
+    require(suffix in (".html", ".htm", ".md", ".markdown"), "path", path, "a file name that ends in .html or .md")
     path, as_html = Path(path).expanduser(), suffix.startswith(".htm")
     environment = Environment(
         loader=PackageLoader("psformula.output"),
@@ -75,9 +71,7 @@ def write_report(result: Result, path: str | PathLike[str]) -> Path:
     sections = _sections(result)
     template = environment.get_template("report.html.jinja" if as_html else "report.md.jinja")
     try:
-        path.write_text(
-            template.render(title=text.title(result), sections=sections, stem=path.stem), encoding="utf-8"
-        )
+        path.write_text(template.render(title=text.title(result), sections=sections, stem=path.stem), encoding="utf-8")
         for block in () if as_html else (block for blocks in sections.values() for block in blocks):
             if isinstance(block, Picture):
                 path.with_name(f"{path.stem}-{block.name}.png").write_bytes(block.png)

@@ -13,11 +13,11 @@ from psformula.output.references import REFERENCES
 from psformula.output.result import Result
 
 _INFERENCE = {
-    "sandwich": "the sandwich variance of all estimating equations stacked, the score's included (Stefanski and Boos 2002)",
+    "sandwich": "the sandwich variance of the stacked equations of all models (Stefanski and Boos 2002)",
     "jackknife": "the jackknife, with every model refitted",
     "bootstrap": "percentiles of the bootstrap, with every model refitted (Efron 1979)",
     "bayesian_bootstrap": "percentiles of the Bayesian bootstrap (Rubin 1981)",
-    "abadie_imbens": "Abadie and Imbens' variance for matching",
+    "abadie_imbens": "Abadie and Imbens' variance",
     "matched_pairs": "the variance among matched sets",
     "posterior": "percentiles of the posterior",
     "naive": "a variance that treats the score as known",
@@ -69,9 +69,7 @@ def flow(result: Result) -> Document:
     for level in range(len(exposure.levels)):
         count = sum(int(stage.study.sample.counts[level]) for _, stage in result._stages())
         steps.append((f"Analysed, with {exposure.describe(level)}", count))
-    return Document(
-        "", grids=[Grid("", ["step", "rows"], [[step, f"{count:,}"] for step, count in steps], "lr")]
-    )
+    return Document("", grids=[Grid("", ["step", "rows"], [[step, f"{count:,}"] for step, count in steps], "lr")])
 
 
 def sensitivity(result: Result) -> list[str | Document]:
@@ -101,12 +99,11 @@ def assumptions(result: Result, balance: Balance, overlap: Overlap) -> Document:
     positivity = f"Scores run from {groups['min_score'].min():.3g} to {groups['max_score'].max():.3g}."
     if len(weighted):
         least = weighted.loc[weighted["ess"].idxmin()]
-        positivity += (
-            f" The smallest effective sample size of a group is {least['ess']:,.0f} ({least['estimator']})."
-        )
+        positivity += f" The smallest effective sample size of a group is {least['ess']:,.0f} ({least['estimator']})."
     if any("Poor overlap" in note.text for note in result.notes):
         positivity += " Overlap is poor."
     cluster = result._cohort.name_of("cluster")
+    variables = counted(len(result._cohort.formulas.propensity_terms.inputs), "variable")
     rows = [
         [
             "Correct models",
@@ -116,8 +113,7 @@ def assumptions(result: Result, balance: Balance, overlap: Overlap) -> Document:
         ],
         [
             "No unmeasured confounding",
-            f"{counted(len(result._cohort.propensity_terms.inputs), 'variable')} entered the score. The E-value says how "
-            "strong a missing one would have to be.",
+            f"{variables} entered the score. The E-value says how strong a missing one would have to be.",
             "Whether one exists. That takes knowledge of the subject.",
         ],
         [
@@ -138,9 +134,7 @@ def assumptions(result: Result, balance: Balance, overlap: Overlap) -> Document:
             f"Whether one value of {result._cohort.exposure.label} hides versions with different effects.",
         ],
     ]
-    return Document(
-        "", grids=[Grid("", ["assumption", "what the data say", "what they cannot say"], rows, "lll")]
-    )
+    return Document("", grids=[Grid("", ["assumption", "what the data say", "what they cannot say"], rows, "lll")])
 
 
 def methods(result: Result) -> str:
@@ -152,16 +146,15 @@ def methods(result: Result) -> str:
     model = {"binary": f"{result._question.link.link} model", "multi": "multinomial logit model"}.get(
         exposure.kind, "normal linear model"
     )
-    score = f"was estimated by maximum likelihood from the {model} {cohort.propensity_text}"
+    score = f"was estimated by maximum likelihood from the {model} {cohort.formulas.propensity_text}"
+    if cohort.known_scores is not None:
+        score = "was supplied and held fixed"
+    measure = "standardised differences (Austin 2009)" if exposure.levels else "correlations with the dose"
     cited = []
     for label, estimator in subgroup.estimators.items():
-        citation = (
-            estimator.citation if exposure.levels else _DOSE_CITATIONS.get(estimator.name, estimator.citation)
-        )
+        citation = estimator.citation if exposure.levels else _DOSE_CITATIONS.get(estimator.name, estimator.citation)
         cited.append(f"{label} ({citation})" if citation else label)
-    by_kind = {
-        e.kind: list(dict.fromkeys(k for k, other in estimates if other.kind == e.kind)) for _, e in estimates
-    }
+    by_kind = {e.kind: list(dict.fromkeys(k for k, other in estimates if other.kind == e.kind)) for _, e in estimates}
     commonest = max(by_kind, key=lambda kind: len(by_kind[kind]), default=None)
     intervals = [
         _INFERENCE[kind] + f" for {', '.join(labels)}" * (kind != commonest)
@@ -174,15 +167,13 @@ def methods(result: Result) -> str:
     }
     sentences = [
         f"We analysed {counted(result.n)} with complete data.",
-        f"The propensity score (Rosenbaum and Rubin 1983) {score if cohort.known_scores is None else 'was supplied and held fixed'}.",
+        f"The propensity score (Rosenbaum and Rubin 1983) {score}.",
         *(note.text for note in result.notes if "Trimmed " in note.text),
         f"We estimated the {result._estimand_text()}, by {', '.join(cited)}.",
         *(sentence.format(name) for option, sentence in options.items() if (name := cohort.name_of(option))),
-        f"The {100 * result.conf_level:g}% intervals come from {', and from '.join(intervals)}."
-        * bool(intervals),
-        f"Balance was judged by {'standardised differences (Austin 2009)' if exposure.levels else 'correlations with the dose'}"
-        + ", and sensitivity to unmeasured confounding by the E-value (VanderWeele and Ding 2017)"
-        * bool(result._scale)
+        f"The {100 * result.conf_level:g}% intervals come from {', and from '.join(intervals)}." * bool(intervals),
+        f"Balance was judged by {measure}"
+        + ", and sensitivity to unmeasured confounding by the E-value (VanderWeele and Ding 2017)" * bool(result._scale)
         + ".",
     ]
     return " ".join(filter(None, sentences))
@@ -193,7 +184,5 @@ def references(methods: str) -> list[str]:
 
 
 def versions(result: Result) -> str:
-    packages = ", ".join(
-        f"{name} {version(name)}" for name in ("psformula", "formulaic", "numpy", "pandas", "scipy")
-    )
+    packages = ", ".join(f"{name} {version(name)}" for name in ("psformula", "formulaic", "numpy", "pandas", "scipy"))
     return f"Python {platform.python_version()}, {packages}. Seed {result.seed}."

@@ -113,12 +113,10 @@ class Result(Fitted):
     def tidy(self) -> pd.DataFrame:
         """One row for each estimator and contrast (or level), unrounded. A ratio's `std_error` is of its log."""
         hidden = ("_where", "_estimate", *(() if self._scale else CONTRAST_COLUMNS))
-        return pd.DataFrame(
-            {key: [row[key] for row in self._records] for key in self._records[0] if key not in hidden}
-        )
+        return pd.DataFrame({key: [row[key] for row in self._records] for key in self._records[0] if key not in hidden})
 
     def _warnings(self) -> list[str]:
-        own = [f"{label}: {note.text}" for s, label, e in self._estimates() for note in e.notes if note.warn]
+        own = [note.text for *_, estimate in self._estimates() for note in estimate.notes if note.warn]
         return list(dict.fromkeys([*(note.text for note in self.notes if note.warn), *own]))
 
     def _quantity(self) -> str:
@@ -142,9 +140,9 @@ class Result(Fitted):
         details = f"{family.name}, {family.link} link"
         if outcome.event is not None:
             details += f"; the event is {outcome.label} = {label_of(outcome.event)}"
-        header = [propensity, ("Outcome", f"{self._cohort.outcome_text}  ({details})")]
+        header = [propensity, ("Outcome", f"{self._cohort.formulas.outcome_text}  ({details})")]
         users = [label for label, estimator in subgroup.estimators.items() if estimator.support.outcome_model]
-        if users and stage.study.outcome_text != self._cohort.outcome_text:
+        if users and stage.study.outcome_text != self._cohort.formulas.outcome_text:
             header.append(("Implied", f"{stage.study.outcome_text}  (for {', '.join(users)})"))
         if any(e.draws is not None and e.kind != "jackknife" for *_, e in self._estimates()):
             others.append(("Draws", f"{self._settings.draws:,}, with seed {self.seed}"))
@@ -155,9 +153,7 @@ class Result(Fitted):
         grids, footnotes = table.grids(), table.footnotes
         notes = [*footnotes, *(f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self.notes)]
         if self._settings.inference == "naive":
-            notes.append(
-                'Note: inference="naive" treats the score as known. It is for teaching and comparison.'
-            )
+            notes.append('Note: inference="naive" treats the score as known. It is for teaching and comparison.')
         if self._by and self._scale:
             grids.append(heterogeneity_grid(self.heterogeneity(), str(self._cohort.name_of("by"))))
         return Document(self._quantity(), self._header(), grids, notes)
@@ -187,32 +183,21 @@ class Result(Fitted):
 
     def heterogeneity(self) -> pd.DataFrame:
         """With `by`, a Wald test for each estimator and contrast that the subgroups do not differ."""
-        require(
-            self._by is not None, "by", None, "a column of subgroups in the call, to test their difference"
-        )
+        require(self._by is not None, "by", None, "a column of subgroups in the call, to test their difference")
         clusters, rows = self._cohort.group("cluster"), []
         for label in dict.fromkeys(label for _, label, _ in self._estimates()):
             for k, comparison in enumerate(self._comparisons):
                 parts = [
-                    (s, e)
-                    for s, name, e in self._estimates()
-                    if name == label and np.isfinite(e.interval.std_error[k])
+                    (s, e) for s, name, e in self._estimates() if name == label and np.isfinite(e.interval.std_error[k])
                 ]
-                by_cluster = None
-                if clusters is not None and all(e.influence is not None for _, e in parts):
-                    by_cluster = [
-                        np.bincount(
-                            clusters.data[s.study.sample.rows], e.influence[k], len(clusters.levels or ())
-                        )  # type: ignore[union-attr, index]
-                        for s, e in parts
-                    ]
-                values, errors = np.reshape(
-                    [(e.values[k], e.interval.std_error[k]) for _, e in parts], (-1, 2)
-                ).T
+                by_cluster = [
+                    np.bincount(clusters.data[s.study.sample.rows], e.influence[k], len(clusters.levels or ()))
+                    for s, e in parts
+                    if clusters is not None and s.study is not None and e.influence is not None
+                ]
+                values, errors = np.reshape([(e.values[k], e.interval.std_error[k]) for _, e in parts], (-1, 2)).T
                 with np.errstate(all="ignore"):
-                    rows.append(
-                        (label, self._contrast_text(comparison), *heterogeneity(values, errors, by_cluster))
-                    )
+                    rows.append((label, self._contrast_text(comparison), *heterogeneity(values, errors, by_cluster)))
         return pd.DataFrame(rows, columns=["estimator", "contrast", "statistic", "df", "p_value"])
 
     def evalue(self) -> pd.DataFrame:
@@ -229,20 +214,15 @@ class Result(Fitted):
             )
         ratios = []
         for subgroup, _, estimate in self._estimates():
-            effects = self._own_scale(
-                np.array([estimate.values, estimate.interval.low, estimate.interval.high])
-            )
+            effects = self._own_scale(np.array([estimate.values, estimate.interval.low, estimate.interval.high]))
             with np.errstate(all="ignore"):
                 if subgroup.study is not None and len(estimate.means):
                     y, weights = subgroup.study.y[0], subgroup.study.weights[0]
                     rare = np.average(y, weights=weights) < sensitivity.RARE
-                    risk = (
-                        estimate.means[[c.reference for c in self._comparisons]]
-                        if outcome.event is not None
-                        else None
-                    )  # type: ignore[index]
+                    references = [comparison.reference or 0 for comparison in self._comparisons]
+                    risk = None if outcome.event is None else estimate.means[references]
                     effects = sensitivity.as_risk_ratio(
-                        effects, self._scale, rare, np.sqrt(np.cov(y, aweights=weights)), risk
+                        effects, self._scale, rare, float(np.cov(y, aweights=weights)) ** 0.5, risk
                     )
                 ratios.append([effects[0], *sensitivity.evalues(*effects)])
         table = self.tidy().drop(columns=["std_error", "p_value", "inference", "note"])
@@ -280,19 +260,13 @@ class Result(Fitted):
             return estimate_plots.curves(table, exposure.values.data, (exposure.label, label), ax)
         several = len(self._comparisons) > 1
         contrasts = (
-            table["contrast"]
-            if self._comparisons[0].labels[0] is None
-            else exposure.label + " = " + table["contrast"]
+            table["contrast"] if self._comparisons[0].labels[0] is None else exposure.label + " = " + table["contrast"]
         )
         table["series"] = [
             ", ".join(filter(None, pair))
             for pair in zip(table["_where"], contrasts if several else [""] * len(table), strict=True)
         ]
-        label = (
-            self._quantity()
-            + ("" if several else f", {contrasts.iloc[0]}")
-            + f" ({100 * self.conf_level:g}% CI)"
-        )
+        label = self._quantity() + ("" if several else f", {contrasts.iloc[0]}") + f" ({100 * self.conf_level:g}% CI)"
         return estimate_plots.forest(table, label, self._null, ax)
 
     def plot_draws(self, ax: Any = None) -> Any:

@@ -55,9 +55,7 @@ def _glm(study: Study, regressors: Regressors, fit: Fit, family: Family, y: np.n
     model.df_model, model.df_resid = exog.shape[1] - 1, study.n - exog.shape[1]
     index = regressors.observed.times(fit.coef) + (0 if offset is None else offset)
     mean = family.inverse(index)
-    information = weights * np.nan_to_num(
-        family.derivative(index, mean) ** 2 / family.variance(mean), posinf=0
-    )
+    information = weights * np.nan_to_num(family.derivative(index, mean) ** 2 / family.variance(mean), posinf=0)
     transform = regressors.transform[regressors.kept]
     covariance = transform @ np.linalg.pinv(regressors.observed.gram(information)[0], 1e-15) @ transform.T
     model.scaletype, model.mu = None, restore(mean[0])

@@ -5,7 +5,8 @@ import numpy as np
 from psformula.errors import PsformulaError, counted, listing
 from psformula.models.autodiff import raw
 from psformula.models.scores import Target
-from psformula.study.stage import Stage, leading_terms
+from psformula.study.prediction import leading_terms
+from psformula.study.stage import Stage
 
 
 def check_positivity(stage: Stage) -> None:
@@ -23,8 +24,9 @@ def check_positivity(stage: Stage) -> None:
         return
     harmed = stage.outside_overlap(stage.question.target)[0]
     lacking = stage.no_chance[:, 0] & (harmed if harmed.any() else True)
+    labels, positions = study.cohort.table.index, study.sample.positions
     found = " and ".join(
-        f"{counted(int(rows.sum()))} (such as {listing(study.cohort.table.index[np.sort(study.sample.positions[rows])[:3]])}) "
+        f"{counted(int(rows.sum()))} (such as {listing(labels[np.sort(positions[rows])[:3]])}) "
         f"with no chance of {study.exposure.describe(level)}"
         for level, rows in enumerate(lacking)
         if rows.any()

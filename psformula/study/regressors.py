@@ -132,9 +132,7 @@ class Regressors:
     @cached_property
     def _separable(self) -> tuple[list[int], Rows]:
         """The columns that are a function of the dose times one of the covariates, and the latter."""
-        partners = {
-            k: self._split(column)[0] for k, column in enumerate(self.columns) if column.uses_exposure
-        }
+        partners = {k: self._split(column)[0] for k, column in enumerate(self.columns) if column.uses_exposure}
         partners = {k: p for k, p in partners.items() if not any(part.variable.uses_exposure for part in p)}
         return list(partners), self._rows([self.sample.product(parts) for parts in partners.values()])
 

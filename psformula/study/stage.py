@@ -1,7 +1,7 @@
 """A study under one choice of case weights. Each model is fitted once here and shared by the estimators."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,20 +9,22 @@ import autograd.numpy as anp
 import numpy as np
 
 from psformula import limits
-from psformula.errors import PsformulaError, counted, listing, require
+from psformula.errors import PsformulaError, listing, require
 from psformula.models import fitting
 from psformula.models.autodiff import Traced, attach, mean, raw, slice_totals, splice
 from psformula.models.families import GAUSSIAN, Family
 from psformula.models.fitting import Fit
-from psformula.models.glm import GLM, ExtraColumns, linear_predictor, plain
+from psformula.models.glm import GLM, ExtraColumns, plain
 from psformula.models.multinomial import FLOOR, Multinomial
 from psformula.models.scores import (
     DiscreteScore,
     NormalScore,
+    Target,
     binary_probabilities,
     multinomial_probabilities,
 )
-from psformula.study.regressors import Point, Regressors, Shift
+from psformula.study.prediction import FittedRegression, leading_terms
+from psformula.study.regressors import Regressors
 from psformula.study.study import Study
 
 Kind = Literal["full", "jackknife", "bootstrap"]
@@ -72,15 +74,13 @@ class Stage:
         extras: Sequence[Traced] = (),
         offset: Traced = None,
         failure: PsformulaError | None = None,
-    ) -> "Regression":
+    ) -> FittedRegression:
         """A weighted GLM, by default of the outcome. An `offset` given here must be a first prediction."""
         weights = self.weights if weights is None else weights
         y, family = self.study.y if y is None else y, family or self.question.family
-        design, from_zero = regressors and regressors.observed, offset is not None
+        design, from_zero = None if regressors is None else regressors.observed, offset is not None
         offset = regressors.offset if regressors and offset is None else offset
-        equations = GLM(
-            design, family, raw(weights), plain(y), plain(offset), tuple(map(plain, extras)), from_zero
-        )
+        equations = GLM(design, family, raw(weights), plain(y), plain(offset), tuple(map(plain, extras)), from_zero)
         standard = ExtraColumns()
         if extras:
             centred = regressors is not None and regressors.has_intercept
@@ -95,7 +95,7 @@ class Stage:
         fit = self.fit(key, equations, [weights, y, offset, *extras], failure)
         if self.noise is not None and key != "score":
             fit = self._with_conventional_covariance(fit, equations)
-        return Regression(self, regressors, family, fit, standard, offset)
+        return FittedRegression(self, regressors, family, fit, standard, offset)
 
     def _with_conventional_covariance(self, fit: Fit, equations: GLM) -> Fit:
         width, dispersion = fit.coef.shape[1], 1.0
@@ -116,9 +116,7 @@ class Stage:
             "Use fewer terms, and check the covariates for extreme values.",
         )
         if study.exposure.kind != "multi":
-            y, family = (
-                (study.codes * 1.0, self.question.link) if study.discrete else (study.sample.dose, GAUSSIAN)
-            )
+            y, family = (study.codes * 1.0, self.question.link) if study.discrete else (study.sample.dose, GAUSSIAN)
             return self.regress("score", study.propensity, weights, y=y, family=family, failure=failure).fit
         return self.fit("score", Multinomial(*self.multinomial_inputs()), [weights], failure)
 
@@ -145,7 +143,7 @@ class Stage:
         return binary_probabilities(self._score_index(coef), self.question.link)
 
     @cached_property
-    def no_chance(self) -> np.ndarray | None:
+    def no_chance(self) -> Any:
         """Under separation, which rows have no chance of each level; of shape (K, R, n)."""
         if self.study.known_scores is not None:
             impossible = self.study.known_scores[:, None] == 0
@@ -155,9 +153,9 @@ class Stage:
             return None
         now, later = (np.array(self._probabilities_at(raw(fit.coef) + step)) for step in (0, fit.drift))
         vanishing = ((later < 0.99 * now) & (now < 1e-5)) | (now < 1e-100)
-        return vanishing & (raw(self.weights) > 0) & fit.drift.any(axis=1)[:, None]
+        return vanishing & (raw(self.weights) > 0) & fit.drift.any(axis=1, keepdims=True)
 
-    def outside_overlap(self, target: Any) -> np.ndarray:
+    def outside_overlap(self, target: Target) -> Any:
         """The rows of `target`'s population that have no chance of some level; of shape (R, n)."""
         assert self.no_chance is not None
         stranded = self.no_chance.any(axis=0)
@@ -231,7 +229,7 @@ class Stage:
         return by_level(self.arm_totals(weights * self.study.y) / self.arm_totals(weights))
 
     @cached_property
-    def outcome(self) -> "Regression":
+    def outcome(self) -> FittedRegression:
         regression = self.regress("outcome", self.study.outcome)
         if self.kind == "full" and regression.fit.drift is not None:
             terms = listing(leading_terms(self.study.outcome, regression.fit.drift), 4, quote=False)
@@ -255,65 +253,3 @@ class Stage:
 
 def by_level(values: Traced) -> list[Traced]:
     return [values[:, level] for level in range(values.shape[1])]
-
-
-def leading_terms(regressors: Regressors, drift: np.ndarray) -> list[str]:
-    """The columns whose coefficients run to infinity, the fastest first."""
-    speed = np.abs(drift.reshape(-1, regressors.observed.width) @ regressors.transform.T).max(axis=0)
-    speed *= regressors.sizes * [bool(column.parts) for column in regressors.columns]
-    return [regressors.columns[k].name for k in np.argsort(-speed) if speed[k] > 1e-3 * speed.max()]
-
-
-@dataclass(frozen=True)
-class Regression:
-    """A fitted GLM of a stage."""
-
-    stage: Stage
-    regressors: Regressors | None
-    family: Family
-    fit: Fit
-    standard: ExtraColumns
-    offset: Traced
-
-    def index(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
-        """The linear predictor, less the offset, at `point` or at the observed exposure."""
-        design = self.regressors and (
-            self.regressors.observed if point is None else self.regressors.at(point)
-        )
-        extras, coef = self.standard.of(extras), self.fit.coef
-        if point is not None and self.regressors is not None:
-            undetermined = self.regressors.undetermined(point)
-            if self.fit.free is not None:
-                free = np.abs(linear_predictor(design, self.fit.free, extras)) > 1e-4
-                undetermined = free if undetermined is None else free | undetermined
-            coef = require_estimable(self.stage, self.regressors, point, undetermined, coef)
-        return linear_predictor(design, coef, extras)
-
-    def predict(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
-        index = self.index(point, extras)
-        return self.family.mean(index if self.offset is None else index + self.offset)
-
-    def standardised(self) -> list[Traced]:
-        """The mean prediction over the target population, at each point."""
-        return [self.stage.average(self.predict(point)) for point in self.stage.question.points]
-
-
-def require_estimable(
-    stage: Stage, regressors: Regressors, point: Point, undetermined: np.ndarray | None, coef: Traced
-) -> Traced:
-    """`coef`, if the `undetermined` rows have no weight in the target; NaN in replicates where they have."""
-    if undetermined is None:
-        return coef
-    target = raw(stage.target)
-    failed = np.vecdot(target, undetermined) > 1e-8 * target.sum(axis=1)
-    if stage.kind != "full":
-        return np.where(failed[:, None], np.nan, coef)
-    if failed.any():
-        exposure = stage.study.exposure
-        where = "other doses" if isinstance(point, Shift | float) else exposure.describe(point)
-        raise PsformulaError(
-            f"The outcome model cannot predict {counted(int((undetermined * target > 0).sum()))} at {where}.",
-            f"The data does not determine {listing(regressors.redundant, 4, quote=False)}.",
-            "Write an outcome formula with fewer interactions, or merge rare categories.",
-        )
-    return coef

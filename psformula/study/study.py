@@ -75,9 +75,7 @@ class Study:
         self.notes[Note(text, warn)] = None
 
     def regressors(self, side: RightSide, model: str) -> Regressors:
-        return self._checked(
-            Regressors(self.bases, self.sample.columns(side), self.sample.offset(side)), model
-        )
+        return self._checked(Regressors(self.bases, self.sample.columns(side), self.sample.offset(side)), model)
 
     def _checked(self, regressors: Regressors, model: str) -> Regressors:
         if not regressors.kept.any() or regressors.kept.sum() >= self.n:
@@ -93,22 +91,22 @@ class Study:
 
     @cached_property
     def propensity(self) -> Regressors:
-        return self.regressors(self.cohort.propensity_terms, "propensity")
+        return self.regressors(self.cohort.formulas.propensity_terms, "propensity")
 
     @cached_property
     def written(self) -> Regressors:
         """The outcome formula, as written."""
-        return self.regressors(self.cohort.outcome_terms, "outcome")
+        return self.regressors(self.cohort.formulas.outcome_terms, "outcome")
 
     @cached_property
     def _exposure_terms(self) -> RightSide:
-        terms = self.cohort.outcome_terms.terms
+        terms = self.cohort.formulas.outcome_terms.terms
         return RightSide(((), *(t for t in terms if t and all(e.inputs == (EXPOSURE,) for e in t))))
 
     @cached_property
     def is_bare(self) -> bool:
         """Whether the outcome formula only names the contrast."""
-        return set(self.cohort.outcome_terms.terms) <= set(self._exposure_terms.terms)
+        return set(self.cohort.formulas.outcome_terms.terms) <= set(self._exposure_terms.terms)
 
     @cached_property
     def outcome(self) -> Regressors:
@@ -117,30 +115,24 @@ class Study:
             return self.written
         exposure = self.sample.columns(self._exposure_terms)[1:]
         covariates = [
-            c
-            for c, kept in zip(self.propensity.columns, self.propensity.kept, strict=True)
-            if kept and c.parts
+            c for c, kept in zip(self.propensity.columns, self.propensity.kept, strict=True) if kept and c.parts
         ]
-        crossed = (
-            [first.times(second) for first in exposure for second in covariates] if self.discrete else []
-        )
-        offset = self.sample.offset(self.cohort.outcome_terms)
-        return self._checked(
-            Regressors(self.bases, [INTERCEPT, *exposure, *covariates, *crossed], offset), "outcome"
-        )
+        crossed = [first.times(second) for first in exposure for second in covariates] if self.discrete else []
+        offset = self.sample.offset(self.cohort.formulas.outcome_terms)
+        return self._checked(Regressors(self.bases, [INTERCEPT, *exposure, *covariates, *crossed], offset), "outcome")
 
     @property
     def outcome_text(self) -> str:
         """The formula of `outcome`."""
-        covariates = RightSide(((), *filter(None, self.cohort.propensity_terms.terms)))
+        covariates = RightSide(((), *filter(None, self.cohort.formulas.propensity_terms.terms)))
         if not self.is_bare or len(covariates.terms) == 1:
-            return self.cohort.outcome_text
+            return self.cohort.formulas.outcome_text
         assert self.cohort.outcome is not None
         exposure = self._exposure_terms.text
         if self.discrete and len(self._exposure_terms.terms) > 2:
             exposure = f"({exposure})"
         right = f"{exposure} * ({covariates.text})" if self.discrete else f"{exposure} + {covariates.text}"
-        offsets = [offset.label for offset in self.cohort.outcome_terms.offsets]
+        offsets = [offset.label for offset in self.cohort.formulas.outcome_terms.offsets]
         return " + ".join([f"{self.cohort.outcome.label} ~ {right}", *offsets])
 
     @cached_property
@@ -148,7 +140,7 @@ class Study:
         """The exposure's terms alone: a mean for each level, or the shape of the dose-response curve."""
         terms = self._exposure_terms
         if self.discrete or len(terms.terms) == 1:
-            terms = RightSide(((), (self.cohort.exposure_expression,)))
+            terms = RightSide(((), (self.cohort.formulas.exposure_expression,)))
         return Regressors(self.bases, self.sample.columns(terms))
 
     def effect_is_constant(self, regressors: Regressors) -> bool:

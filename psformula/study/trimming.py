@@ -28,11 +28,7 @@ def trimmed(study: Study, trim: Trim) -> Study:
         burden = (1 / scores).sum(axis=0)
         limit = crump_limit(burden, study.weights[0])
         keep, low = burden <= limit, 0.5 - np.sqrt(max(0.25 - 1 / limit, 0))
-        rule = (
-            f"a score outside [{low:.3g}, {1 - low:.3g}]"
-            if binary
-            else f"inverse scores summing past {limit:.3g}"
-        )
+        rule = f"a score outside [{low:.3g}, {1 - low:.3g}]" if binary else f"inverse scores summing past {limit:.3g}"
         rule += " (Crump's rule)"
     else:
         checked = scores[1:] if binary else scores
@@ -42,7 +38,8 @@ def trimmed(study: Study, trim: Trim) -> Study:
     if left.min() < 2:
         raise PsformulaError(
             "Trimming leaves too few rows.",
-            f"Without those with {rule}, {counted(int(left.min()))} remain with {study.exposure.describe(int(left.argmin()))}.",
+            f"Without those with {rule}, {counted(int(left.min()))} remain "
+            f"with {study.exposure.describe(int(left.argmin()))}.",
             "Widen the limits.",
         )
     kept = Study(Sample(study.cohort, np.sort(study.sample.rows[keep])), study.question)

@@ -74,9 +74,7 @@ def remedies():
     kinds = {kind: partial(call, inference=kind) for kind in KINDS}
     analyses = kinds | {"auto, for the ATO": partial(call, estimand="ATO")}
     yield Cell("Remedies", "varying effect", poor, analyses, designs.true_effects(poor))
-    yield Cell(
-        "Remedies", "dose", designs.Dose(0.4), {k: partial(f, estimators="ipw") for k, f in kinds.items()}, 1
-    )
+    yield Cell("Remedies", "dose", designs.Dose(0.4), {k: partial(f, estimators="ipw") for k, f in kinds.items()}, 1)
 
 
 def run(cell, n, replicates, cache):
@@ -122,9 +120,7 @@ def remedy_table(study):
 def picture(study):
     groups = list(study[study["valid"]].groupby("group", sort=False))
     figure = Figure(figsize=(10, 4.4), layout="constrained")
-    for ax, (group, rows) in zip(
-        figure.subplots(1, len(groups), sharey=True, sharex=True), groups, strict=True
-    ):
+    for ax, (group, rows) in zip(figure.subplots(1, len(groups), sharey=True, sharex=True), groups, strict=True):
         ax.axvspan(93, 97, color="0.9")
         for k, (n, marker) in enumerate(zip(SIZES, "xo|", strict=True)):
             part = rows[rows["n"] == n]

@@ -32,9 +32,7 @@ class Binary:
         """The covariates, the score and both mean potential outcomes."""
         x = rng.standard_normal((n, self.covariates))
         repeats = self.covariates // 4
-        exposure, risk = (
-            x @ np.tile(s, repeats) / np.sqrt(repeats) for s in (EXPOSURE_SLOPES, OUTCOME_SLOPES)
-        )
+        exposure, risk = (x @ np.tile(s, repeats) / np.sqrt(repeats) for s in (EXPOSURE_SLOPES, OUTCOME_SLOPES))
         if self.outcome == "rare":
             means = expit(-3.2 + 0.5 * risk), expit(-2.7 + 0.5 * risk)
         else:

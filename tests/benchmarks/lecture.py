@@ -59,9 +59,7 @@ PRINTED_BINARY = {
 
 def continuous_analyses(draws):
     def call(outcome, estimators, inference, **options):
-        return partial(
-            psf.ate, PROPENSITY, outcome, estimators=estimators, inference=inference, draws=draws, **options
-        )
+        return partial(psf.ate, PROPENSITY, outcome, estimators=estimators, inference=inference, draws=draws, **options)
 
     analyses = {"Correct": call(EXTENDED + " + x2:x3", {"Correct": "regression"}, "naive")}
     for suffix, outcome, unadjusted in (("", BARE, "naive"), ("-ext", EXTENDED, "regression")):
@@ -114,8 +112,9 @@ def continuous(replicates, draws):
                 lines[-1].append(f"{ours:z.{decimals}f} ({printed:.{decimals}f})")
         blocks += [f"### {title}", table(["ours (printed)", *(f"n = {n:,}" for n in SIZES)], lines)]
     worst = max(distances, key=distances.get)
+    within = sum(found <= ALLOWED_ERRORS for found in distances.values())
     summary = (
-        f"Of {len(distances)} values, {sum(d <= ALLOWED_ERRORS for d in distances.values())} lie within {ALLOWED_ERRORS} "
+        f"Of {len(distances)} values, {within} lie within {ALLOWED_ERRORS} "
         f"combined Monte Carlo errors of the printed ones. The furthest is {distances[worst]:.1f} errors away "
         f"({worst[0]}; {worst[1]}; n = {worst[2]:,}). The run, with {replicates:,} data sets for each size and "
         f"{draws:,} draws, took {(time.perf_counter() - started) / 60:.1f} minutes on {machine()}."
@@ -131,9 +130,7 @@ def binary(replicates, draws):
         "PSR": lambda data: call(BARE, data, inference="naive"),
         "Boot PSR": lambda data: call(BARE, data, inference="bootstrap"),
         "Bayesian Boot.": lambda data: call(BARE, data, inference="bayesian_bootstrap"),
-        "PSR on the logit": lambda data: call(
-            BARE, data, estimators=psf.PSRegression("qlogis(ps)"), inference="naive"
-        ),
+        "PSR on the logit": lambda data: call(BARE, data, estimators=psf.PSRegression("qlogis(ps)"), inference="naive"),
     }
     study = psf.simulate(
         psf.datasets.binary_design, analyses, truth=5, n=SIZES, replicates=replicates, seed=1, n_jobs=-1
@@ -146,12 +143,8 @@ def binary(replicates, draws):
     for k, (title, ours) in enumerate(measures.items()):
         lines = []
         for label, rows in study.groupby("analysis", sort=False):
-            printed = [f" ({pair[k]:.{2 - k}f})" for pair in PRINTED_BINARY.get(label, ())] or [""] * len(
-                SIZES
-            )
-            lines.append(
-                [label, *(ours(row) + text for row, text in zip(rows.itertuples(), printed, strict=True))]
-            )
+            printed = [f" ({pair[k]:.{2 - k}f})" for pair in PRINTED_BINARY.get(label, ())] or [""] * len(SIZES)
+            lines.append([label, *(ours(row) + text for row, text in zip(rows.itertuples(), printed, strict=True))])
         blocks += [f"### {title}", table(["ours (printed)", *(f"n = {n:,}" for n in SIZES)], lines)]
     publish("lecture-binary", *blocks)
     return True
