@@ -56,7 +56,7 @@ def test_every_source_gives_one_result(data, source):
     "labels",
     [
         (False, True),
-        ("other", "t"),
+        ("not t", "t"),
         ("no", "yes"),
         ("control", "active"),
         ("Placebo", "Drug"),

@@ -177,3 +177,8 @@ def test_estimators_without_a_survey_error_say_so(data):
 def test_rows_of_no_weight_are_as_if_absent(data):
     data.loc[:20, "w"] = 0
     assert_same(fit(data, weights="w"), fit(data.iloc[21:], weights="w"))
+
+
+def test_an_ato_of_few_rows_warns(data):
+    with pytest.warns(psf.PsformulaWarning, match="ATO describes few.*Effective sample sizes"):
+        fit(data.assign(t=1 * (data["x"] + data["v"] / 20 > 0)), "t ~ x", estimand="ATO", estimators="ipw")

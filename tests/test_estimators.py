@@ -233,3 +233,9 @@ def test_any_number_of_covariates_in_either_formula(covariates):
     data = cohort(1500).join(pd.DataFrame(np.random.default_rng(1).normal(size=(1500, covariates))).add_prefix("u"))
     propensity = "t ~ " + " + ".join(f"u{k}" for k in range(covariates))
     assert fit(data, propensity).shape == fit(data, propensity, "y ~ t + x + v").shape == (12, 2)
+
+
+def test_g_estimation_does_not_depend_on_how_the_exposure_is_coded(data):
+    expected = fit(data, outcome="y ~ t * x", estimators="g_estimation")
+    assert_same(fit(data.assign(t=data["t"] + 1), outcome="y ~ t * x", estimators="g_estimation"), expected)
+    assert_same(fit(data, outcome="y ~ 0 + factor(t) + factor(t):x", estimators="g_estimation"), expected)

@@ -195,3 +195,20 @@ def test_strata_hold_every_row_and_both_arms(data, count, scores):
     assert strata["n"].sum() == len(data) and strata["n"].min() >= 2
     assert_same(numbers(result)[0, 0], (strata["share"] * strata["mean"] * (2 * strata["level"] - 1)).sum())
     assert f"{strata['stratum'].max()} strata" in result.tidy()["note"][0]
+
+
+def test_the_2016_error_gives_way_only_where_the_contrasts_variance_is_negative():
+    def row(data, **options):
+        return psf.ate("z ~ u1 + u2 + u3 + u4", "y ~ z", data, estimators="matching", **options).tidy().iloc[0]
+
+    gave_way = []
+    for seed in range(40):
+        data = psf.datasets.kang_schafer(60, seed)
+        adjusted, known = row(data, inference="sandwich"), row(data, inference="naive")
+        gave_way.append("negative variance" in adjusted["note"])
+        assert (
+            adjusted["std_error"] == known["std_error"]
+            if gave_way[-1]
+            else 0 < adjusted["std_error"] < known["std_error"]
+        )
+    assert 0 < sum(gave_way) < 20

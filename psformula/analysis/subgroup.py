@@ -71,6 +71,7 @@ def _screen(stage: Stage, weights: bool) -> tuple[float, bool, list[Note]]:
     found = strains(stage)
     strain = screening.poor_overlap(stage, found)
     notes = [screening.overlap_note(stage, strain, found)] if strain and (weights or stage.study.discrete) else []
+    notes += screening.small_overlap_population(stage, found)
     if weights:
         notes += screening.balance_note(stage, raw(stage.balancing)[0], "weighting")
     return min(min(arm.effective, arm.expected) for arm in found), strain is not None, notes

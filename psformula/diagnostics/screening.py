@@ -11,6 +11,7 @@ from psformula.study.study import Study
 
 SEVERE_IMBALANCE = 0.25
 LEAST_SHARE, ROOTS_OF_ROWS = 0.35, 30
+LEAST_ATO_SHARE = 0.2
 FEW_CLUSTERS = 30
 RARE_LEVEL = 20
 
@@ -32,6 +33,19 @@ def poor_overlap(stage: Stage, strains: list[Strain]) -> Strain | None:
     return worst if shortfall(worst) < 1 and not target.overlap else None
 
 
+def small_overlap_population(stage: Stage, strains: list[Strain]) -> list[Note]:
+    """The ATO exists however little the groups overlap, but may then describe only a few rows."""
+    fewest = min(strain.rows for strain in strains)
+    if not stage.question.target.overlap or min(strain.effective for strain in strains) >= LEAST_ATO_SHARE * fewest:
+        return []
+    return [Note(f"Poor overlap: the ATO describes few of the rows. {_sizes(stage.study, strains)}", warn=True)]
+
+
+def _sizes(study: Study, strains: list[Strain]) -> str:
+    sizes = "; ".join(f"{s.effective:,.0f} of {s.rows:,} at {study.exposure.describe(s.level)}" for s in strains[:6])
+    return f"Effective sample sizes after weighting: {sizes}."
+
+
 def mark(study: Study) -> Note:
     instead = 'aipw, or estimand="ATO"' if study.discrete else "ps_regression or g_estimation"
     return Note(f"Poor overlap: this estimate and its interval cannot be trusted. Prefer {instead}.")
@@ -46,10 +60,9 @@ def overlap_note(stage: Stage, strain: Strain, strains: list[Strain]) -> Note:
             "ps_regression or g_estimation.",
             warn=True,
         )
-    sizes = "; ".join(f"{s.effective:,.0f} of {s.rows:,} at {study.exposure.describe(s.level)}" for s in strains[:6])
     return Note(
-        f"Poor overlap: some rows have almost no chance of {study.exposure.describe(strain.level)}. Effective sample "
-        f"sizes after weighting: {sizes}. Even the doubly robust rows then lean on their outcome model. "
+        f"Poor overlap: some rows have almost no chance of {study.exposure.describe(strain.level)}. "
+        f"{_sizes(study, strains)} Even the doubly robust rows then lean on their outcome model. "
         'Try estimand="ATO" or trim="crump", and see overlap().',
         warn=True,
     )

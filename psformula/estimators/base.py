@@ -71,6 +71,8 @@ class OwnInference:
     covariance: np.ndarray | None = None
     draws: np.ndarray | None = None
     notes: list[Note] = field(default_factory=list)
+    #: What to use if `covariance` gives a comparison a negative variance.
+    fallback: "OwnInference | None" = None
 
 
 @dataclass(frozen=True)

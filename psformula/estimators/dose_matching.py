@@ -40,12 +40,8 @@ def _slope(stage: Stage, steps: np.ndarray, fitted_score: bool) -> OwnInference:
     # The two rows of a pair carry the same information; the rows of a larger set are nearly independent.
     units = np.where(counts[sets] <= 3, sets, len(counts) + np.arange(study.n))
     variance = np.sum(np.bincount(units, influence) ** 2)
-    return OwnInference(
-        "matched_pairs",
-        y.mean() + slope * steps,
-        np.outer(steps, steps) * variance,
-        notes=confounding_left(stage, sets, "matched pairs"),
-    )
+    notes = [Note("It fits a straight line in the dose."), *confounding_left(stage, sets, "matched pairs")]
+    return OwnInference("matched_pairs", y.mean() + slope * steps, np.outer(steps, steps) * variance, notes=notes)
 
 
 def _curve(stage: Stage) -> np.ndarray:

@@ -79,7 +79,11 @@ class GEstimation(Estimator):
 
 
 def _expected(stage: Stage, columns: list[Column]) -> list[Traced]:
-    """Each column's expectation given the covariates; for levels, less its value at the first."""
+    """Each column's expectation given the covariates.
+
+    Columns in a factor's levels may add up to a covariate, which must stay an instrument: their value at
+    the first level is left in.
+    """
     sample = stage.study.sample
     if stage.study.discrete:
         exposures = [sample.exposure_at(level) for level in range(len(sample.arms))]
@@ -87,7 +91,9 @@ def _expected(stage: Stage, columns: list[Column]) -> list[Traced]:
         for column in columns:
             first, *others = (sample.product(column.parts, exposure) for exposure in exposures)
             pairs = zip(stage.score.probabilities[1:], others, strict=True)
-            expected.append(sum(p * (other - first) for p, other in pairs))
+            change = sum(p * (other - first) for p, other in pairs)
+            numeric = any(v.expression.key == EXPOSURE and v.levels is None for v, _ in column.parts)
+            expected.append(change + first if numeric else change)
         return expected
     dose_terms = [part.variable for column in columns for part in column.parts if part.variable.uses_exposure]
     linear = all(variable.expression.is_bare for variable in dose_terms)

@@ -42,17 +42,12 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInfe
         squares = found.neighbours.spread(matches.matched[found.query] / np.maximum(found.neighbours.size, 1) ** 2)
         covariance[level, level] += variance @ (uses**2 - squares + 2 * uses * matches.matched[arm]) / count**2
     if not fitted_score:
-        return OwnInference(
-            "abadie_imbens",
-            pairs.means,
-            covariance,
-            notes=[Note("Abadie and Imbens' (2006) error, which takes no credit for fitting the score.")],
-        )
-    adjusted = covariance + _score_adjustment(stage, matches, close, y, pairs.means - study.y.mean())
-    if np.linalg.eigvalsh(adjusted)[0] > 0:
-        return OwnInference("abadie_imbens", pairs.means, adjusted)
+        note = Note("Abadie and Imbens' (2006) error, which takes no credit for fitting the score.")
+        return OwnInference("abadie_imbens", pairs.means, covariance, notes=[note])
     note = Note("Allowing for the fitted score gave a negative variance, so this is Abadie and Imbens' (2006) error.")
-    return OwnInference("abadie_imbens", pairs.means, covariance, notes=[note])
+    unadjusted = OwnInference("abadie_imbens", pairs.means, covariance, notes=[note])
+    adjusted = covariance + _score_adjustment(stage, matches, close, y, pairs.means - study.y.mean())
+    return OwnInference("abadie_imbens", pairs.means, adjusted, fallback=unadjusted)
 
 
 def _score_adjustment(

@@ -57,7 +57,9 @@ class Table:
             return self.frame[label] if self.frame.columns.is_unique else self.frame.iloc[:, position]
         series = self.frame.get_column(label)
         if series.dtype in (nw.Categorical, nw.Enum):
-            levels = series.cat.get_categories().to_list()
+            # A polars Categorical lists its labels in the order that they were met, which means nothing.
+            unordered = series.dtype == nw.Categorical and self.frame.implementation.is_polars()
+            levels = None if unordered else series.cat.get_categories().to_list()
             return pd.Series(pd.Categorical(series.to_list(), categories=levels))
         plain = series.dtype.is_numeric() and not series.null_count()
         return pd.Series(series.to_numpy() if plain else series.to_list())

@@ -132,7 +132,10 @@ class Estimation:
             slopes = np.concatenate([gradient(value) for value in compared])
         errors = np.full(len(values), np.nan)
         if own.covariance is not None:
-            errors = np.sqrt(np.abs(np.vecdot(slopes @ own.covariance, slopes)))
+            variances = np.vecdot(slopes @ own.covariance, slopes)
+            if own.fallback is not None and not (variances >= 0).all():
+                return self._from_own(own.fallback)
+            errors = np.sqrt(np.maximum(variances, 0))
         estimate = Estimate("", own.kind, values, own.means, wald(values, errors, self.settings.conf_level), own.notes)
         if own.draws is not None:
             self._from_draws(estimate, np.transpose(compare(list(own.draws.T), self.comparisons, self.scale)))

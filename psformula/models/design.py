@@ -10,7 +10,6 @@ from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from psformula.models.autodiff import Traced, attach, raw
 
@@ -119,7 +118,7 @@ def whiten(root: np.ndarray, sizes: np.ndarray) -> Whitening:
     kept, found = np.zeros(count, dtype=bool), np.empty((min(root.shape), len(root)))
     triangle = np.linalg.qr(root, mode="r")
     if len(triangle) == count and (np.abs(np.diag(triangle)) > REDUNDANT * sizes).all():
-        return Whitening(solve_triangular(triangle, np.eye(count)), ~kept, None)
+        return Whitening(np.linalg.inv(triangle), ~kept, None)
     rank = 0
     for k, column in enumerate(root.T):
         for _ in range(2):
@@ -128,7 +127,7 @@ def whiten(root: np.ndarray, sizes: np.ndarray) -> Whitening:
         if rank < len(found) and length > REDUNDANT * sizes[k]:
             found[rank], kept[k], rank = column / length, True, rank + 1
     transform = np.zeros((count, rank))
-    transform[kept] = solve_triangular(found[:rank] @ root[:, kept], np.eye(rank))
+    transform[kept] = np.linalg.inv(np.triu(found[:rank] @ root[:, kept]))
     null = np.where(kept, 0, arbitrary_direction(count) / np.where(sizes > 0, sizes, 1))
     null -= transform @ (found[:rank] @ (root @ null))
     return Whitening(transform, kept, null[:, None])
