@@ -12,15 +12,7 @@ import pandas as pd
 from psformula.analysis.options import DesignOptions, full_question, read_settings
 from psformula.analysis.subgroup import analyse, by_subgroup
 from psformula.diagnostics import sensitivity
-from psformula.errors import (
-    Note,
-    PsformulaWarning,
-    counted,
-    is_number,
-    require,
-    require_choice,
-    require_positive,
-)
+from psformula.errors import Note, PsformulaWarning, counted, is_number, require, require_choice, require_positive
 from psformula.estimators.catalogue import Choice, Selection, select
 from psformula.formula.cohort import Cohort, ColumnOptions
 from psformula.formula.roles import ExposureKind
@@ -223,10 +215,7 @@ def evalue(
     require_choice("scale", scale, SCALES)
     require_positive("sd", sd)
     require(
-        (sd is None) != (scale == "difference"),
-        "sd",
-        sd,
-        'the outcome\'s SD with scale="difference", and only then',
+        (sd is None) != (scale == "difference"), "sd", sd, 'the outcome\'s SD with scale="difference", and only then'
     )
     given = [value for value in (low, estimate, high) if value is not None]
     valid = all(is_number(v) and (v > 0 or scale == "difference") for v in (estimate, *given)) and given == sorted(
@@ -279,11 +268,7 @@ def _analyse(
             cohort.notes.append(Note(text, warn=True))
         question, comparisons = full_question(cohort, options, family, scale, at)
         run = partial(
-            analyse,
-            selection=selection,
-            comparisons=comparisons,
-            settings=settings,
-            was_trimmed=bool(options.trim),
+            analyse, selection=selection, comparisons=comparisons, settings=settings, was_trimmed=bool(options.trim)
         )
         subgroups = by_subgroup(cohort, question, options.trim, run, selection.named)
     result = Result(cohort, question, subgroups, comparisons, settings)

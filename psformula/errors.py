@@ -25,6 +25,9 @@ class Note(NamedTuple):
     text: str
     warn: bool = False
 
+    def __str__(self) -> str:
+        return f"{'Warning' if self.warn else 'Note'}: {self.text}"
+
 
 def label_of(value: Any) -> str:
     """A data value as text, with whole numbers written as ``1``, never ``1.0``."""

@@ -11,14 +11,7 @@ import pandas as pd
 
 from psformula.analysis.options import SEED_SOURCE, check_jobs, fresh_seed
 from psformula.api import ate
-from psformula.errors import (
-    PsformulaError,
-    PsformulaWarning,
-    is_number,
-    require,
-    require_choice,
-    require_whole,
-)
+from psformula.errors import PsformulaError, PsformulaWarning, is_number, require, require_choice, require_whole
 from psformula.formula.scope import caller_names, lending
 from psformula.inference.parallel import run_tasks
 from psformula.output.result import Result
@@ -103,10 +96,7 @@ def simulate(
         require_whole("n", size, 3)
     require_whole("replicates", replicates, 2)
     require(
-        is_number(truth) or callable(truth) or isinstance(truth, Mapping),
-        "truth",
-        truth,
-        "a number, dict or function",
+        is_number(truth) or callable(truth) or isinstance(truth, Mapping), "truth", truth, "a number, dict or function"
     )
     check_jobs(n_jobs)
     seed = fresh_seed(seed)
@@ -144,12 +134,7 @@ def _named(analyses: Any) -> dict[str, Callable[[Any], Any]]:
             return partial(ate, *analysis)
         if isinstance(analysis, Mapping) and {"propensity", "outcome"} <= set(analysis):
             return lambda data: ate(data=data, **analysis)
-        require(
-            callable(analysis),
-            "analyses",
-            analysis,
-            "a function of the data, two formulas, or ate's arguments",
-        )
+        require(callable(analysis), "analyses", analysis, "a function of the data, two formulas, or ate's arguments")
         return analysis
 
     if isinstance(analyses, list | tuple) and not all(isinstance(item, str) for item in analyses):
@@ -174,10 +159,7 @@ def _true_value(truth: Any, label: str, row: dict[str, Any]) -> float:
     if isinstance(truth, Mapping):
         keys = [key for key in (label, row["estimand"], row["estimand"].split()[0], row["level"]) if key in truth]
         require(
-            bool(keys),
-            "truth",
-            truth,
-            f"a value for the estimand {row['estimand']!r} or the level {row['level']!r}",
+            bool(keys), "truth", truth, f"a value for the estimand {row['estimand']!r} or the level {row['level']!r}"
         )
         return _true_value(truth[keys[0]], label, row)
     return float(truth(row["level"]) if callable(truth) else truth)

@@ -24,16 +24,7 @@ def cohort(n=500, seed=0):
     t, dose = rng.binomial(1, expit(index - 0.3)), rng.normal(0.4 * index)
     level = (np.outer(index, [0, 0.6, -0.5]) + rng.gumbel(size=(n, 3))).argmax(axis=1)
     y = rng.normal(3 + x + 0.5 * v + (g == "west") + t + level + dose)
-    columns = {
-        "x": x,
-        "v": v,
-        "k": k,
-        "g": g,
-        "t": t,
-        "arm": np.array(["a", "b", "c"])[level],
-        "dose": dose,
-        "y": y,
-    }
+    columns = {"x": x, "v": v, "k": k, "g": g, "t": t, "arm": np.array(["a", "b", "c"])[level], "dose": dose, "y": y}
     columns |= {
         "event": rng.binomial(1, expit(0.5 * x + 0.5 * t - 0.6)),
         "count": rng.poisson(np.exp(0.3 * x + 0.3 * t)),

@@ -136,10 +136,7 @@ def test_calls(arguments):
 
 @examples
 @given(
-    st.lists(
-        pick([*"xvgkt10.+-*:/^()|~`'\", $[]{}=<!&%", "I(", "log(", "C(", "%in%", "bs(", " + ", "2"]),
-        max_size=9,
-    )
+    st.lists(pick([*"xvgkt10.+-*:/^()|~`'\", $[]{}=<!&%", "I(", "log(", "C(", "%in%", "bs(", " + ", "2"]), max_size=9)
 )
 def test_formula_text(pieces):
     data = cohort(60)[["t", "x", "v", "g", "k", "y"]]

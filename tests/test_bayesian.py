@@ -87,10 +87,7 @@ def test_a_score_that_the_covariates_span_is_dropped(data):
 
 
 def test_only_the_linked_bootstrap_has_the_width_of_the_sampling_distribution():
-    data, names = (
-        psf.datasets.continuous_design(1000, 1),
-        ["ps_regression", "two_step", "cut_feedback", "joint"],
-    )
+    data, names = (psf.datasets.continuous_design(1000, 1), ["ps_regression", "two_step", "cut_feedback", "joint"])
     table = psf.ate(
         "z ~ x1*x2*x3", "y ~ z", data, estimators=names, inference="bayesian_bootstrap", draws=500, seed=1
     ).tidy()

@@ -38,21 +38,7 @@ def test_balance_has_each_variable_then_the_derived_terms(data):
     rows = table[table["estimator"] == "ipw"]
     names = [v if pd.isna(c) else f"{v}={c}" for v, c in zip(rows["variable"], rows["category"], strict=True)]
     assert names == [
-        *[
-            "cost",
-            "k=1",
-            "k=2",
-            "k=3",
-            "k=4",
-            "k=5",
-            "v",
-            "g=east",
-            "g=north",
-            "g=west",
-            "x",
-            "event",
-            "site",
-        ],
+        *["cost", "k=1", "k=2", "k=3", "k=4", "k=5", "v", "g=east", "g=north", "g=west", "x", "event", "site"],
         *["log(cost)", "I(v > 0)", "g[east]:x", "g[north]:x", "g[west]:x", "I(x^2)"],
         *["cut(site, 2)=(-0.059,29.5]", "cut(site, 2)=(29.5,59]"],
     ]
@@ -66,16 +52,12 @@ def test_balance_statistics_by_hand(column):
     design = psf.propensity("t ~ v + g", data)
     balance = design.balance(column)
     before, after = (row for _, row in balance.tidy().query("variable == @column").iterrows())
-    arms, weights = (
-        [data[column][data["t"] == z] for z in (1, 0)],
-        [design.weights()[data["t"] == z] for z in (1, 0)],
-    )
+    arms, weights = ([data[column][data["t"] == z] for z in (1, 0)], [design.weights()[data["t"] == z] for z in (1, 0)])
     spread = np.sqrt(np.mean([arm.var(ddof=column != "event") for arm in arms]))
     means = [np.average(arm, weights=w) for arm, w in zip(arms, weights, strict=True)]
     assert_same([after["mean_level"], after["mean_reference"], after["smd"]], [*means, (means[0] - means[1]) / spread])
     assert_same(
-        [before["smd"], before["ks"]],
-        [(arms[0].mean() - arms[1].mean()) / spread, stats.ks_2samp(*arms).statistic],
+        [before["smd"], before["ks"]], [(arms[0].mean() - arms[1].mean()) / spread, stats.ks_2samp(*arms).statistic]
     )
     signed = pd.concat([weights[0] / weights[0].sum(), -weights[1] / weights[1].sum()])
     assert_same(after["ks"], signed.groupby(data[column]).sum().cumsum().abs().max())
@@ -100,13 +82,7 @@ def test_overlap_gives_sizes_and_ranges(data):
     result = psf.ate("arm ~ x", "y ~ arm", data, estimators="ipw")
     row = result.overlap().tidy().query("estimator == 'ipw' and level == 'b'").iloc[0]
     weights, scores = result.weights()[data["arm"] == "b"], result.scores["b"][data["arm"] == "b"]
-    expected = [
-        len(weights),
-        weights.sum() ** 2 / (weights**2).sum(),
-        weights.max(),
-        scores.min(),
-        scores.max(),
-    ]
+    expected = [len(weights), weights.sum() ** 2 / (weights**2).sum(), weights.max(), scores.min(), scores.max()]
     assert_same(row[["n", "ess", "max_weight", "min_score", "max_score"]].astype(float), expected)
 
 

@@ -89,8 +89,7 @@ def test_supplying_the_fitted_scores_gives_the_same_estimates(data, z):
     names = ["ipw", "aipw", "ps_regression", "stratification", "matching"]
     scores = psf.propensity(formulas[0], data).scores.sample(frac=1, random_state=0)
     assert_same(
-        fit(data, *formulas, scores=scores, estimators=names)[:, 0],
-        fit(data, *formulas, estimators=names)[:, 0],
+        fit(data, *formulas, scores=scores, estimators=names)[:, 0], fit(data, *formulas, estimators=names)[:, 0]
     )
 
 

@@ -111,12 +111,7 @@ def test_the_packages_own_variables_are_not_columns(name):
 
 @pytest.mark.parametrize(
     ("left", "column"),
-    [
-        ("y - x", lambda d: d.y - d.x),
-        ("y^2", lambda d: d.y**2),
-        ("-y", lambda d: -d.y),
-        ("y/k", lambda d: d.y / d.k),
-    ]
+    [("y - x", lambda d: d.y - d.x), ("y^2", lambda d: d.y**2), ("-y", lambda d: -d.y), ("y/k", lambda d: d.y / d.k)]
     + [("y > 4", lambda d: 1 * (d.y > 4)), ("log(cost)", lambda d: np.log(d.cost))],
 )
 def test_the_left_side_is_arithmetic(data, left, column):
@@ -127,10 +122,7 @@ def test_exposures_that_are_expressions(data):
     expected = fit(data.assign(t=1 * (data["dose"] > 0)), "t ~ x", "y ~ t * x")
     assert_same(fit(data, "I(dose > 0) ~ x", "y ~ I(dose>0) * x"), expected)
     assert_same(fit(data, "dose > 0 ~ x", "y ~ I(dose > 0) + x + I((dose > 0) * x)"), expected)
-    assert_same(
-        fit(data, "log(cost) ~ x", "y ~ log(cost)"),
-        fit(data.assign(z=np.log(data["cost"])), "z ~ x", "y ~ z"),
-    )
+    assert_same(fit(data, "log(cost) ~ x", "y ~ log(cost)"), fit(data.assign(z=np.log(data["cost"])), "z ~ x", "y ~ z"))
     coded = data.assign(arm=data["arm"].map({"a": 1, "b": 2, "c": 7}))
     for left, right in (("factor(arm)", "arm"), ("C(arm)", "factor(arm)")):
         assert_same(fit(coded, f"{left} ~ x", f"y ~ {right} * x"), fit(data, "arm ~ x", "y ~ arm * x"))
@@ -143,8 +135,7 @@ def test_a_dot_leaves_out_every_column_with_another_role(data):
     data = data[["t", "y", "x", "g", "w", "site", "k"]].assign(e=0.4, k=data["k"].where(data.index > 5))
     options = {"weights": "w", "cluster": "site", "scores": "e"}
     assert_same(
-        fit(data, "t ~ . - k", "scale(y) ~ . - k", **options),
-        fit(data, "t ~ x + g", "scale(y) ~ t + x + g", **options),
+        fit(data, "t ~ . - k", "scale(y) ~ . - k", **options), fit(data, "t ~ x + g", "scale(y) ~ t + x + g", **options)
     )
     with refused("no column 'typo'"):
         psf.ate("t ~ . - typo", "y ~ t", data)

@@ -19,30 +19,14 @@ DISCRETE = [*SMOOTH, "ipw_ht", "bang_robins", "tmle", "entropy_balancing"]
 @pytest.mark.parametrize(
     ("z", "outcome", "options"),
     [
-        (
-            "t",
-            "cost ~ t * x",
-            {"family": "gamma", "link": "cloglog", "estimand": "ATO", "estimators": DISCRETE},
-        ),
-        (
-            "t",
-            "event ~ t",
-            {"family": sm.families.Binomial(sm.families.links.Probit()), "estimators": DISCRETE},
-        ),
+        ("t", "cost ~ t * x", {"family": "gamma", "link": "cloglog", "estimand": "ATO", "estimators": DISCRETE}),
+        ("t", "event ~ t", {"family": sm.families.Binomial(sm.families.links.Probit()), "estimators": DISCRETE}),
         ("t", "y ~ t * k", {"estimators": ["g_estimation", psf.PSRegression("t * poly(ps, 2) + log(ps):x")]}),
         ("arm", "y ~ arm", {"estimand": "ATO", "estimators": [*DISCRETE, "cbps", "g_estimation"]}),
-        (
-            "arm",
-            "event ~ arm",
-            {"estimand": "ATT", "focal": "b", "scale": "ratio", "estimators": [*DISCRETE, "cbps"]},
-        ),
+        ("arm", "event ~ arm", {"estimand": "ATT", "focal": "b", "scale": "ratio", "estimators": [*DISCRETE, "cbps"]}),
         ("dose", "y ~ dose * x + I(dose^2)", {"estimators": [*SMOOTH, "g_estimation"]}),
         ("dose", "event ~ dose", {"at": [-1, 0, 1, 2], "estimators": [*SMOOTH, "hirano_imbens"]}),
-        (
-            "dose",
-            "y ~ dose",
-            {"at": [0, 1], "estimators": [psf.PSRegression("ps + dose:ps", "density"), "aipw"]},
-        ),
+        ("dose", "y ~ dose", {"at": [0, 1], "estimators": [psf.PSRegression("ps + dose:ps", "density"), "aipw"]}),
     ],
 )
 def test_the_sandwich_is_the_derivative_in_the_weights(z, outcome, options):
@@ -69,10 +53,7 @@ def by_statsmodels(data, weights):
     e, effects = predicted(t, t >= 0), np.zeros(2)
     for level, sign, balancing in ((1, 1, t / e), (0, -1, (1 - t) / (1 - e))):
         m = predicted(y, t == level)
-        means = (
-            np.average(y, weights=weights * balancing),
-            np.average(m + balancing * (y - m), weights=weights),
-        )
+        means = (np.average(y, weights=weights * balancing), np.average(m + balancing * (y - m), weights=weights))
         effects += sign * np.array(means)
     return effects
 
@@ -138,20 +119,13 @@ def test_failed_replicates_are_counted(data):
     data.loc[[*data.index[data["t"] == 0][:10], *data.index[data["t"] == 1][:2]], "g"] = "rural"
     with pytest.warns(psf.PsformulaWarning, match="replicates failed"):
         result = psf.ate(
-            "t ~ g",
-            "y ~ t",
-            data,
-            estimators=["naive", "ipw", "regression"],
-            inference="bootstrap",
-            draws=200,
-            seed=1,
+            "t ~ g", "y ~ t", data, estimators=["naive", "ipw", "regression"], inference="bootstrap", draws=200, seed=1
         )
     failed = result.draws.isna().sum()
     assert failed["naive"] == 0 and failed["ipw"] == failed["regression"] and 10 < failed["ipw"] < 45
     assert f"{failed['ipw']} of 200 replicates failed" in result.tidy()["note"][1]
     assert_same(
-        result.tidy().loc[1, ["conf_low", "conf_high"]].astype(float),
-        result.draws["ipw"].quantile([0.025, 0.975]),
+        result.tidy().loc[1, ["conf_low", "conf_high"]].astype(float), result.draws["ipw"].quantile([0.025, 0.975])
     )
 
 
@@ -197,13 +171,7 @@ def resampled_and_simulated(n_jobs):
         estimators=["ipw", "tmle"],
         n_jobs=n_jobs,
     )
-    analysis = {
-        "propensity": "z ~ x1",
-        "outcome": "y ~ z",
-        "estimators": "ipw",
-        "inference": "bootstrap",
-        "draws": 9,
-    }
+    analysis = {"propensity": "z ~ x1", "outcome": "y ~ z", "estimators": "ipw", "inference": "bootstrap", "draws": 9}
     study = psf.simulate(psf.datasets.binary_design, analysis, truth=5, n=99, replicates=6, seed=2, n_jobs=n_jobs)
     return result.draws, study.tidy()
 

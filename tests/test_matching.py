@@ -101,12 +101,7 @@ def test_several_levels_match_on_each_levels_own_score(data):
             imputed = y if level == focal else y[pool[np.abs(score[:, None] - score[pool]).argmin(axis=1)]]
             expected.append(imputed[rows].mean())
         result = psf.apo(
-            "arm ~ x + v",
-            "y ~ arm",
-            data,
-            estimators="matching",
-            estimand="ATT" if focal else "ATE",
-            focal=focal,
+            "arm ~ x + v", "y ~ arm", data, estimators="matching", estimand="ATT" if focal else "ATE", focal=focal
         )
         assert_same(numbers(result)[:, 0], expected)
 

@@ -53,13 +53,7 @@ def test_tables_fit_in_100_columns():
     results = [
         psf.ate(f"qsmk ~ {NHEFS_TERMS}", "wt82_71 ~ qsmk", nhefs),
         psf.ate(
-            "qsmk ~ age",
-            "death ~ qsmk",
-            nhefs,
-            scale="ratio",
-            trim=(0.2, 0.4),
-            inference="bayesian_bootstrap",
-            draws=9,
+            "qsmk ~ age", "death ~ qsmk", nhefs, scale="ratio", trim=(0.2, 0.4), inference="bayesian_bootstrap", draws=9
         ),
         psf.ate("qsmk ~ age", "I(wt71 * 1e4) ~ qsmk", nhefs, trim=(0.2, 0.4)),
         psf.ate("smkintensity82_71 ~ age", "wt82_71 ~ smkintensity82_71", nhefs, estimators="all", draws=99),
@@ -112,14 +106,7 @@ def test_the_report_is_self_contained_and_holds_the_results_numbers(data, z, tmp
     assert re.findall('(?:src|href)="(.{15})', page) == ["data:image/png;"] * 3
     assert all(f"{value:.2f}" in page for value in result.evalue()["evalue"])
     assert all(line in page for line in result.to_html().splitlines() if line.startswith("<tr>"))
-    for words in (
-        "Missing x",
-        "493",
-        "No interference",
-        "Seed 77",
-        "Rosenbaum and Rubin (1983)",
-        f"{z} ~ x + g",
-    ):
+    for words in ("Missing x", "493", "No interference", "Seed 77", "Rosenbaum and Rubin (1983)", f"{z} ~ x + g"):
         assert words in page
 
 
@@ -186,11 +173,7 @@ def test_a_result_can_be_pickled(data):
 def test_simulate_summarises_its_replicates():
     def analysis(data):
         return psf.ate(
-            "t ~ x + v + g",
-            "I(y - dose) ~ t + arm",
-            data,
-            estimators=["regression", "ipw"],
-            inference="sandwich",
+            "t ~ x + v + g", "I(y - dose) ~ t + arm", data, estimators=["regression", "ipw"], inference="sandwich"
         )
 
     study = psf.simulate(cohort, {"mine": analysis}, truth={"ATE": 1}, n=[150, 300], replicates=15, seed=1)

@@ -119,13 +119,7 @@ def test_a_category_with_no_treated_rows_spoils_the_ate_but_not_the_att_or_ato(n
     data.loc[rural, "g"] = "rural"
     with refused(r'ATE cannot.*g\[T.rural\] leaves 3 rows.*no chance of t = 1.*"ATT" or estimand="ATO"'):
         psf.ate("t ~ x + g", "y ~ t", data)
-    names = [
-        "ipw",
-        "ipw_ht",
-        "weighted_regression",
-        "entropy_balancing",
-        "cbps",
-    ]
+    names = ["ipw", "ipw_ht", "weighted_regression", "entropy_balancing", "cbps"]
     for estimand in ("ATT", "ATO"):
         options = {"estimand": estimand, "estimators": names}
         assert_same(fit(data, **options), fit(data.drop(rural), **options), 1e-6)

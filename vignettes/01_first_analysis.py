@@ -56,10 +56,7 @@ ax = result.plot()
 
 # %%
 book = psf.ate(
-    design,
-    f"wt82_71 ~ qsmk + qsmk:smokeintensity + {covariates}",
-    estimators=["ipw", "regression"],
-    inference="naive",
+    design, f"wt82_71 ~ qsmk + qsmk:smokeintensity + {covariates}", estimators=["ipw", "regression"], inference="naive"
 )
 print(book.tidy()[["estimator", "estimate", "conf_low", "conf_high"]].round(1))
 

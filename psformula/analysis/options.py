@@ -46,9 +46,7 @@ class DesignOptions:
     def __post_init__(self) -> None:
         if self.estimand is not None:
             require_choice(
-                "estimand",
-                self.estimand.upper() if isinstance(self.estimand, str) else self.estimand,
-                ESTIMANDS,
+                "estimand", self.estimand.upper() if isinstance(self.estimand, str) else self.estimand, ESTIMANDS
             )
         if self.link is not None:
             require_choice("link", self.link, list(LINKS))
@@ -67,10 +65,7 @@ class DesignOptions:
         for name in ("link", "exposure", "weights"):
             given, fitted = getattr(self, name), getattr(earlier, name)
             require(
-                given is None or fitted is None or given == fitted,
-                name,
-                given,
-                f"that of propensity(), {fitted!r}",
+                given is None or fitted is None or given == fitted, name, given, f"that of propensity(), {fitted!r}"
             )
         return replace(earlier, **{name: value for name, value in vars(self).items() if value is not None})
 
@@ -102,12 +97,7 @@ def design_question(exposure: Exposure, options: DesignOptions) -> Question:
     require(link == "logit" or exposure.kind == "binary", "link", link, "it only for a binary exposure")
     if exposure.kind == "continuous":
         require(estimand == "ATE", "estimand", estimand, '"ATE", the only estimand of a continuous exposure')
-        require(
-            options.trim is None,
-            "trim",
-            options.trim,
-            "it only for levels; for a dose, try IPW(truncate=0.99)",
-        )
+        require(options.trim is None, "trim", options.trim, "it only for levels; for a dose, try IPW(truncate=0.99)")
     require(focal is None or estimand in ("ATT", "ATC"), "focal", focal, 'it only with estimand="ATT"')
     target = Target(overlap=estimand == "ATO")
     if estimand in ("ATT", "ATC"):
@@ -145,12 +135,7 @@ def read_family(family: Any, outcome: Outcome) -> Family:
         from statsmodels.genmod import families
 
         family = family() if isinstance(family, type) and issubclass(family, families.Family) else family
-        require(
-            isinstance(family, families.Family),
-            "family",
-            family,
-            f"{listing(FAMILIES)} or a statsmodels family",
-        )
+        require(isinstance(family, families.Family), "family", family, f"{listing(FAMILIES)} or a statsmodels family")
         chosen = from_statsmodels(family)
     low, high = outcome.data.min(), outcome.data.max()
     needs = {"gaussian": (True, ""), "binomial": (low >= 0 and high <= 1, "between 0 and 1")}
@@ -174,10 +159,7 @@ def full_question(
     if contrasts:
         risks = outcome.data.min() >= 0 and outcome.data.max() <= 1
         require(
-            scale != "odds_ratio" or risks,
-            "scale",
-            scale,
-            f'"difference" or "ratio": {outcome.label} is not binary',
+            scale != "odds_ratio" or risks, "scale", scale, f'"difference" or "ratio": {outcome.label} is not binary'
         )
     question = replace(design_question(exposure, options), family=read_family(family, outcome), scale=scale)
     values: Any = (

@@ -86,11 +86,7 @@ def design(study: Study) -> Subgroup:
 
 
 def analyse(
-    study: Study,
-    selection: Selection,
-    comparisons: Sequence[Comparison],
-    settings: Settings,
-    was_trimmed: bool,
+    study: Study, selection: Selection, comparisons: Sequence[Comparison], settings: Settings, was_trimmed: bool
 ) -> Subgroup:
     study.sample.columns(study.cohort.formulas.outcome_terms)  # A faulty formula is an error, whoever would use it.
     estimators, strict = selection.applicable(study)

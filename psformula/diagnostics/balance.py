@@ -127,15 +127,7 @@ class _Differences:
         note = np.where(spread == 0, "constant", np.where(one_sided, "seen in one arm only", ""))
         flagged = (np.abs(smd) > IMBALANCE) | (np.abs(np.log(ratio)) > np.log(VARIANCE_RATIO_LIMIT))
         flagged |= one_sided & (spread > 0) & (ks > 1e-6)
-        values = (
-            means[:, level],
-            means[:, reference],
-            smd,
-            ratio,
-            ks,
-            flagged,
-            np.broadcast_to(note, gaps.shape),
-        )
+        values = (means[:, level], means[:, reference], smd, ratio, ks, flagged, np.broadcast_to(note, gaps.shape))
         return dict(zip(self.columns, values, strict=True))
 
     def _spread(self, covariate: Covariate, variances: np.ndarray) -> np.ndarray:

@@ -94,10 +94,7 @@ def sample_notes(stage: Stage) -> list[Note]:
         level = study.exposure.describe(int(study.sample.counts.argmin()))
         remedy = "Merge it with another level." if len(study.arms) > 2 else "Keep the models small."
         notes.append(
-            Note(
-                f"A rare level: only {counted(rarest)} have {level}, so its results are fragile. {remedy}",
-                warn=True,
-            )
+            Note(f"A rare level: only {counted(rarest)} have {level}, so its results are fragile. {remedy}", warn=True)
         )
     if study.exposure.kind == "binary" and study.known_scores is not None:
         untreated, treated = (study.known_scores[1, arm].mean() for arm in study.arms)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
 from psformula import limits
 from psformula.errors import Note, PsformulaError, require, require_positive
@@ -18,6 +19,9 @@ from psformula.study.study import Study
 
 BLOCK_CELLS = 1 << 17
 WORST_R_HAT = 1.1
+Exposure = NormalExposure | BinaryExposure
+#: The score's coefficients, of shape (length, chains, p), and the outcome's if they are drawn with them.
+Draws = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,10 @@ class BayesianRegression(Estimator):
             return "it takes no offset"
         return super().obstacle(study)
 
-    def _draws(
-        self,
-        exposure: NormalExposure | BinaryExposure,
-        outcome: OutcomePosterior,
-        length: int,
-        thin: int,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The score's coefficients, (length, chains, p), and the outcome's if they come with them."""
-        raise NotImplementedError
+    def _draws(self, exposure: Exposure, outcome: OutcomePosterior, length: int, thin: int, rng: Generator) -> Draws:
+        return exposure.draw(length, thin, rng), None
 
-    def _models(self, stage: Stage) -> tuple[NormalExposure | BinaryExposure, OutcomePosterior]:
+    def _models(self, stage: Stage) -> tuple[Exposure, OutcomePosterior]:
         study = stage.study
         PSRegression().means(stage)  # Checks the model, and shows whether the score adds anything to it.
         with_score = bool(study.recalled((PSRegression(), "extras")).kept)
@@ -112,20 +108,17 @@ class BayesianRegression(Estimator):
     def _means(
         self,
         stage: Stage,
-        exposure: NormalExposure | BinaryExposure,
+        exposure: Exposure,
         outcome: OutcomePosterior,
         gamma: np.ndarray,
         beta: np.ndarray | None,
         bootstrap: bool,
-        rng: np.random.Generator,
+        rng: Generator,
     ) -> np.ndarray:
         """The average potential outcomes of each draw, of shape (draws, points)."""
         study, shares = stage.study, stage.target / stage.target.sum()
         rows = np.concatenate([study.written.at(point).transposed_times(shares) for point in stage.question.points])
-        gamma, size = (
-            gamma.reshape(-1, gamma.shape[-1]),
-            max(BLOCK_CELLS // max(study.n, rows.shape[1] ** 2), 1),
-        )
+        gamma, size = (gamma.reshape(-1, gamma.shape[-1]), max(BLOCK_CELLS // max(study.n, rows.shape[1] ** 2), 1))
         means = []
         for start in range(0, len(gamma), size):
             block = gamma[start : start + size]
@@ -174,14 +167,7 @@ class Joint(BayesianRegression):
     support = Support(("binary", "continuous"), default=False, inference=("posterior",), survey=False)
     flaw = "For comparison only: the outcome feeds back into the score, which biases the estimate at any sample size."
 
-    def _draws(
-        self,
-        exposure: NormalExposure | BinaryExposure,
-        outcome: OutcomePosterior,
-        length: int,
-        thin: int,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def _draws(self, exposure: Exposure, outcome: OutcomePosterior, length: int, thin: int, rng: Generator) -> Draws:
         if not outcome.with_score:
             return exposure.draw(length, thin, rng), None
         return exposure.draw_jointly(outcome, length, thin, rng)
@@ -194,16 +180,6 @@ class CutFeedback(BayesianRegression):
     name = "cut_feedback"
     flaw = "For comparison only: noise in the drawn score biases it in small samples, and its interval is too wide."
 
-    def _draws(
-        self,
-        exposure: NormalExposure | BinaryExposure,
-        outcome: OutcomePosterior,
-        length: int,
-        thin: int,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        return exposure.draw(length, thin, rng), None
-
 
 @dataclass(frozen=True)
 class TwoStep(BayesianRegression):
@@ -212,14 +188,7 @@ class TwoStep(BayesianRegression):
     name = "two_step"
     flaw = "For comparison only: it treats the score as known, so its interval is too wide."
 
-    def _draws(
-        self,
-        exposure: NormalExposure | BinaryExposure,
-        outcome: OutcomePosterior,
-        length: int,
-        thin: int,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def _draws(self, exposure: Exposure, outcome: OutcomePosterior, length: int, thin: int, rng: Generator) -> Draws:
         exact = isinstance(exposure, NormalExposure) and self.score_prior_sd is None
         centre = exposure.best if exact else exposure.draw(length, thin, rng).mean(axis=(0, 1))
         return np.broadcast_to(centre, (length, CHAINS, len(centre))), None

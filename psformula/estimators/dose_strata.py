@@ -106,10 +106,7 @@ def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> 
 
 def _padded(strata: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Strata of like size side by side: their rows, (strata, largest size), and which of those are real."""
-    order, sizes = (
-        np.argsort(strata.astype(np.min_scalar_type(strata.max())), kind="stable"),
-        np.bincount(strata),
-    )
+    order, sizes = (np.argsort(strata.astype(np.min_scalar_type(strata.max())), kind="stable"), np.bincount(strata))
     starts, classes = np.cumsum(sizes) - sizes, np.round(np.log(sizes / np.median(sizes)))
     groups = []
     for size_class in np.unique(classes):
@@ -123,6 +120,5 @@ def _padded(strata: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 def _gathered(weights: Traced, rows: np.ndarray, present: np.ndarray) -> Traced:
     plain = raw(weights)[0]
     return attach(
-        plain[rows] * present,
-        (weights, lambda g: np.bincount(rows.ravel(), (g * present).ravel(), len(plain))[None]),
+        plain[rows] * present, (weights, lambda g: np.bincount(rows.ravel(), (g * present).ravel(), len(plain))[None])
     )

@@ -26,11 +26,7 @@ def _on_a_line(space: Space, asking: np.ndarray, offered: np.ndarray, caliper: f
     cells, groups = offered[order], np.zeros(len(space.points)) if space.groups is None else space.groups
     points = [-np.inf, *space.points[cells].tolist(), np.inf]
     pool_groups, rows = [-1, *groups[cells].tolist(), -1], [-1, *order.tolist(), -1]
-    starts, at, own = (
-        np.searchsorted(cells, asking).tolist(),
-        space.points[asking].tolist(),
-        groups[asking].tolist(),
-    )
+    starts, at, own = (np.searchsorted(cells, asking).tolist(), space.points[asking].tolist(), groups[asking].tolist())
     leftward, rightward = list(range(len(points))), list(range(len(points)))
     reach = min(caliper, np.finfo(float).max)
 

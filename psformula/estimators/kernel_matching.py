@@ -19,10 +19,7 @@ class Kernel(NamedTuple):
     least: float
 
 
-KERNELS = {
-    "epanechnikov": Kernel(EpanechnikovSums, 2.2, 1e-6),
-    "gaussian": Kernel(GaussianSums, 1.0, np.exp(-50)),
-}
+KERNELS = {"epanechnikov": Kernel(EpanechnikovSums, 2.2, 1e-6), "gaussian": Kernel(GaussianSums, 1.0, np.exp(-50))}
 
 
 class KernelMatches(NamedTuple):

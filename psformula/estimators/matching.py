@@ -16,15 +16,7 @@ from psformula.errors import (
     require_whole,
 )
 from psformula.estimators import matching_errors
-from psformula.estimators.base import (
-    BOOTSTRAPS,
-    DISCRETE,
-    Estimator,
-    OwnInference,
-    Remarks,
-    Sampling,
-    Support,
-)
+from psformula.estimators.base import BOOTSTRAPS, DISCRETE, Estimator, OwnInference, Remarks, Sampling, Support
 from psformula.estimators.dose_matching import match_doses
 from psformula.estimators.kernel_matching import KERNELS, KernelMatches, kernel_matches
 from psformula.estimators.matches import Matches, find_matches
@@ -33,11 +25,7 @@ from psformula.models.autodiff import Traced, raw, total
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
-_DISTANCES = {
-    "score": "the score",
-    "logit": "the logit of the score",
-    "mahalanobis": "the Mahalanobis distance",
-}
+_DISTANCES = {"score": "the score", "logit": "the logit of the score", "mahalanobis": "the Mahalanobis distance"}
 
 
 @dataclass(frozen=True)

@@ -42,12 +42,7 @@ class IPW(Estimator):
             object.__setattr__(self, "truncate", tuple(value))
         else:
             valid = value is None or (is_number(value) and value > 0 and value not in (0.5, 1))
-        require(
-            valid,
-            "truncate",
-            value,
-            "quantiles of the weights, such as 0.99 or (0.01, 0.99), or a cap above 1",
-        )
+        require(valid, "truncate", value, "quantiles of the weights, such as 0.99 or (0.01, 0.99), or a cap above 1")
 
     @property
     def label(self) -> str:

@@ -85,10 +85,7 @@ class Cohort:
         used = [alias for expression in expressions for alias in expression.inputs if alias in scope.names]
         used += [*self._score_aliases, *(a for option, a in self._aliases.items() if option == "weights")]
         columns = {alias: clean(scope.raw(alias), scope.names[alias]) for alias in dict.fromkeys(used)}
-        grouping = [
-            *self.grouping.values(),
-            *(a for option, a in self._aliases.items() if option != "weights"),
-        ]
+        grouping = [*self.grouping.values(), *(a for option, a in self._aliases.items() if option != "weights")]
         groups = {alias: labels(scope.raw(alias), scope.names[alias]) for alias in grouping}
         undeclared = set().union(*(expression.undeclared(scope) for expression in expressions))
         for alias, values in columns.items():
@@ -122,12 +119,7 @@ class Cohort:
             self.notes.append(Note(text, warn=True))
         if "weights" in self._aliases and columns[self._aliases["weights"]].levels is None:
             weights = columns[self._aliases["weights"]].data
-            require(
-                not (weights < 0).any(),
-                "weights",
-                float(np.nanmin(weights, initial=0)),
-                "weights of 0 or more",
-            )
+            require(not (weights < 0).any(), "weights", float(np.nanmin(weights, initial=0)), "weights of 0 or more")
             if (weightless := (weights == 0) & ~dropped).any():
                 self.notes.append(Note(f"Left out {counted(weightless.sum())} with a sampling weight of 0."))
                 dropped |= weightless

@@ -181,7 +181,8 @@ def _like(constant: Any, column: Any) -> Any:
 def _summary(statistic: Callable[..., Any]) -> Callable[..., Any]:
     """A statistic of the observed column, which keeps its value when the exposure is set."""
 
-    def remembered(x: Any, *args: Any, _state: Any, na_rm: bool = True, **options: Any) -> Any:
+    def remembered(x: Any, *args: Any, _state: Any, **options: Any) -> Any:
+        options.pop("na_rm", None)  # Rows with gaps are already gone.
         if "value" not in _state:
             _state["value"] = statistic(number(x), *args, **options)
         return _state["value"]
@@ -200,21 +201,7 @@ def _elementwise(function: Callable[..., Any], arity: int = 1) -> Callable[..., 
     return call
 
 
-_UFUNCS = (
-    "exp",
-    "sqrt",
-    "abs",
-    "log2",
-    "log10",
-    "log1p",
-    "expm1",
-    "exp2",
-    "sin",
-    "cos",
-    "tan",
-    "floor",
-    "sign",
-)
+_UFUNCS = ("exp", "sqrt", "abs", "log2", "log10", "log1p", "expm1", "exp2", "sin", "cos", "tan", "floor", "sign")
 DECLARES_FACTOR = ("factor", "as.factor", "C", "relevel", "ordered")
 
 FUNCTIONS: dict[str, Any] = {

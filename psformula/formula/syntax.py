@@ -71,10 +71,7 @@ def split_sides(formula: Any, role: str) -> tuple[str, str]:
 
 
 def parse_right_side(
-    text: str,
-    scope: Scope,
-    read: Callable[[str], Expression],
-    dot: Callable[[], Sequence[Expression]] | None = None,
+    text: str, scope: Scope, read: Callable[[str], Expression], dot: Callable[[], Sequence[Expression]] | None = None
 ) -> RightSide:
     """Parse `text`; `read` turns each variable into an expression, and `dot` lists what ``.`` stands for."""
     expressions: dict[str, tuple[int, Expression]] = {}

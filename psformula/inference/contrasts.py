@@ -48,9 +48,7 @@ def require_defined(values: np.ndarray, means: np.ndarray, scale: str | None) ->
         return
     if not np.isfinite(means).all():
         raise PsformulaError(
-            "The estimate is not finite.",
-            "Some weights or predictions overflow.",
-            "Check the data for extreme rows.",
+            "The estimate is not finite.", "Some weights or predictions overflow.", "Check the data for extreme rows."
         )
     raise PsformulaError(
         f"The {str(scale).replace('_', ' ')} is not defined.",

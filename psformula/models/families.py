@@ -52,13 +52,7 @@ class Family:
     def to_statsmodels(self) -> Any:
         from statsmodels.genmod import families
 
-        links = {
-            "identity": "Identity",
-            "logit": "Logit",
-            "probit": "Probit",
-            "cloglog": "CLogLog",
-            "log": "Log",
-        }
+        links = {"identity": "Identity", "logit": "Logit", "probit": "Probit", "cloglog": "CLogLog", "log": "Log"}
         return getattr(families, self.name.title())(getattr(families.links, links[self.link])())
 
 

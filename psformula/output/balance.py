@@ -28,12 +28,7 @@ class Balance(Printable):
     """Covariate balance before and after adjustment. `denominator` says what standardises the differences."""
 
     def __init__(
-        self,
-        table: pd.DataFrame,
-        exposure: str,
-        by: str | None,
-        denominator: str,
-        header: Sequence[tuple[str, str]],
+        self, table: pd.DataFrame, exposure: str, by: str | None, denominator: str, header: Sequence[tuple[str, str]]
     ) -> None:
         self._table, self._exposure, self._by, self._header = table, exposure, by, header
         self.denominator = denominator

@@ -25,7 +25,7 @@ class ComparisonTable:
 
     @staticmethod
     def _note_texts(row: Record) -> list[str]:
-        return [f"Warning: {note.text}" if note.warn else note.text for note in row["_estimate"].notes]
+        return [str(note) if note.warn else note.text for note in row["_estimate"].notes]
 
     def _marks(self, row: Record) -> str:
         return "! " * row["_estimate"].marked + ",".join(str(self._numbers[t]) for t in self._note_texts(row))
@@ -42,11 +42,7 @@ class ComparisonTable:
             ("estimator", "l", lambda row: row["estimator"]),
             ("estimand", "l", lambda row: row["estimand"]),
             ("estimate", "r", lambda row: self.number(row["estimate"])),
-            (
-                "SE" if self.scale in (None, "difference") else "SE(log)",
-                "r",
-                lambda row: self.number(row["std_error"]),
-            ),
+            ("SE" if self.scale in (None, "difference") else "SE(log)", "r", lambda row: self.number(row["std_error"])),
             (self.interval_name, "r", self._interval),
             *[("p", "r", lambda row: p_text(row["p_value"]))] * bool(self.scale),
             ("inference", "l", lambda row: row["inference"]),

@@ -65,5 +65,5 @@ class Propensity(Fitted):
 
     def _document(self) -> Document:
         overlap = self.overlap()._document()
-        notes = [f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self.notes]
+        notes = [str(note) for note in self.notes]
         return Document("Propensity score", overlap.header, overlap.grids, notes)

@@ -19,14 +19,9 @@ def love(values: pd.DataFrame, label: str, limit: float, ax: Any) -> Any:
     ax.axvspan(-limit, limit, color="0.93", zorder=0)
     ax.axvline(0, color="0.4", linewidth=0.8)
     handles = [
-        ax.plot(
-            column,
-            range(len(values)),
-            linestyle="",
-            markersize=5,
-            fillstyle="full" if k else "none",
-            **style(k),
-        )[0]
+        ax.plot(column, range(len(values)), linestyle="", markersize=5, fillstyle="full" if k else "none", **style(k))[
+            0
+        ]
         for k, (_, column) in enumerate(values.items())
     ]
     ax.set_xlabel(plain(label))

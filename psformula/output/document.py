@@ -89,11 +89,7 @@ class Document:
     def text(self) -> str:
         def wrapped(start: str, text: str, indent: int) -> str:
             return textwrap.fill(
-                one_line(text),
-                WIDTH,
-                initial_indent=start,
-                subsequent_indent=" " * indent,
-                break_on_hyphens=False,
+                one_line(text), WIDTH, initial_indent=start, subsequent_indent=" " * indent, break_on_hyphens=False
             )
 
         indent = max((len(key) for key, _ in self.header), default=0) + 2
@@ -120,10 +116,7 @@ class Document:
 
     def latex(self) -> str:
         safe = escape_latex
-        top = [
-            rf"\textbf{{{safe(self.title)}}}",
-            *(f"{safe(key)}: {safe(value)}" for key, value in self.header),
-        ]
+        top = [rf"\textbf{{{safe(self.title)}}}", *(f"{safe(key)}: {safe(value)}" for key, value in self.header)]
         blocks = [" \\\\\n".join(top)]
         for grid in self.grids:
             blocks += [safe(grid.caption), grid.render("latex_raw", safe)]

@@ -33,9 +33,7 @@ def _effect_axis(ax: Any, label: str, null: float | None) -> None:
             else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
         )
         ax.xaxis.set(
-            major_locator=ticks,
-            minor_locator=NullLocator(),
-            major_formatter=FuncFormatter(lambda x, _: f"{x:g}"),
+            major_locator=ticks, minor_locator=NullLocator(), major_formatter=FuncFormatter(lambda x, _: f"{x:g}")
         )
     ax.set_xlabel(plain(label, 60))
 
@@ -65,22 +63,13 @@ def curves(table: pd.DataFrame, doses: np.ndarray, labels: tuple[str, str], ax: 
         names.append(name)
         if not part["marked"].any() or table["marked"].all():
             ax.fill_between(
-                part["level"],
-                part["conf_low"],
-                part["conf_high"],
-                color=style(k)["color"],
-                alpha=0.09,
-                linewidth=0,
+                part["level"], part["conf_low"], part["conf_high"], color=style(k)["color"], alpha=0.09, linewidth=0
             )
     low, high = ax.get_ylim()
     counts, edges = np.histogram(doses, 40, range=ax.get_xlim())
     floor = low - 0.18 * (high - low)
     ax.stairs(
-        floor + 0.16 * (high - low) * counts / max(counts.max(), 1),
-        edges,
-        baseline=floor,
-        fill=True,
-        color="0.75",
+        floor + 0.16 * (high - low) * counts / max(counts.max(), 1), edges, baseline=floor, fill=True, color="0.75"
     )
     ax.set(
         xlim=edges[[0, -1]],
@@ -112,10 +101,6 @@ def draws(table: pd.DataFrame, label: str, null: float | None, level: float, ax:
 def simulation(table: pd.DataFrame, measure: str, ideal: float, ax: Any) -> Any:
     """`table` has name, series, the measure and its Monte Carlo error."""
     margin = 1.96 * table[f"{measure}_mcse"]
-    limits = {
-        "estimate": table[measure],
-        "conf_low": table[measure] - margin,
-        "conf_high": table[measure] + margin,
-    }
+    limits = {"estimate": table[measure], "conf_low": table[measure] - margin, "conf_high": table[measure] + margin}
     label = {"sd": "Standard deviation", "rmse": "RMSE"}.get(measure, measure.capitalize())
     return forest(table.assign(**limits), f"{label}, with its 95% Monte Carlo interval", ideal, ax)

@@ -127,12 +127,7 @@ class Fitted(Printable):
                 chosen |= select(others).estimators
         weights = {label: estimator.balancing_weights(stage) for label, estimator in chosen.items()}
         without = [label for label, values in weights.items() if values is None]
-        require(
-            choice is None or not without,
-            "estimators",
-            without,
-            'estimators that imply weights, such as "ipw"',
-        )
+        require(choice is None or not without, "estimators", without, 'estimators that imply weights, such as "ipw"')
         return {label: values for label, values in weights.items() if values is not None}
 
     def balance(self, extra: str | None = None, *, estimators: Choice = None) -> Balance:
@@ -164,11 +159,7 @@ class Fitted(Printable):
         arms = []
 
         def compute(subgroup: Subgroup, stage: Stage) -> pd.DataFrame:
-            study, weights, scores = (
-                stage.study,
-                self._weightings(subgroup, stage, estimators),
-                shown_scores(stage),
-            )
+            study, weights, scores = (stage.study, self._weightings(subgroup, stage, estimators), shown_scores(stage))
             for level, arm in enumerate(study.arms):
                 label = study.exposure.describe(level) if study.discrete else study.exposure.label
                 dose = np.empty(0) if study.discrete else study.sample.dose

@@ -81,5 +81,5 @@ class MatchedSample(Printable):
 
     def _document(self) -> Document:
         overlap = self.overlap()._document()
-        notes = [f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self._notes]
+        notes = [str(note) for note in self._notes]
         return Document("Matched sample", overlap.header, overlap.grids, notes)

@@ -53,10 +53,7 @@ class Overlap(Printable):
         ]
         headers = [*keys, "rows", "effective size", "largest weight", "its share", "scores"]
         return Document(
-            "Overlap",
-            self._header,
-            [Grid("", headers, rows, "l" * len(keys) + "rrrrr")],
-            [*notes, *self._notes],
+            "Overlap", self._header, [Grid("", headers, rows, "l" * len(keys) + "rrrrr")], [*notes, *self._notes]
         )
 
     def plot(

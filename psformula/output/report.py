@@ -39,10 +39,7 @@ def _sections(result: Result) -> dict[str, list[Any]]:
     return {
         "Question": text.question(result),
         "Rows": [text.flow(result)],
-        "Overlap": [
-            text.tables_of(overlap),
-            Picture.of("overlap", "The propensity score by exposure.", overlap.plot),
-        ],
+        "Overlap": [text.tables_of(overlap), Picture.of("overlap", "The propensity score by exposure.", overlap.plot)],
         "Balance before and after adjustment": [
             ": ".join(balance._document().header[-1]) + ".",
             text.tables_of(balance),
@@ -62,10 +59,7 @@ def write_report(result: Result, path: str | PathLike[str]) -> Path:
     require(suffix in (".html", ".htm", ".md", ".markdown"), "path", path, "a file name that ends in .html or .md")
     path, as_html = Path(path).expanduser(), suffix.startswith(".htm")
     environment = Environment(
-        loader=PackageLoader("psformula.output"),
-        autoescape=as_html,
-        trim_blocks=True,
-        undefined=StrictUndefined,
+        loader=PackageLoader("psformula.output"), autoescape=as_html, trim_blocks=True, undefined=StrictUndefined
     )
     environment.filters["markdown"] = escape_markdown
     sections = _sections(result)
@@ -77,8 +71,6 @@ def write_report(result: Result, path: str | PathLike[str]) -> Path:
                 path.with_name(f"{path.stem}-{block.name}.png").write_bytes(block.png)
     except OSError as error:
         raise PsformulaError(
-            "The report cannot be written.",
-            f"{error}.",
-            "Name a file in a folder that exists and is writable.",
+            "The report cannot be written.", f"{error}.", "Name a file in a folder that exists and is writable."
         ) from error
     return path

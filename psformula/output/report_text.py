@@ -39,10 +39,7 @@ def tables_of(printable: Printable) -> Document:
 
 
 def question(result: Result) -> list[str | Document]:
-    exposure, contrasts = (
-        result._cohort.exposure.label,
-        [result._contrast_text(c) for c in result._comparisons],
-    )
+    exposure, contrasts = (result._cohort.exposure.label, [result._contrast_text(c) for c in result._comparisons])
     if result._comparisons[0].labels[0] is None:
         setting = f"for each unit added to everyone's {exposure}"
     elif len(contrasts) > 4:
@@ -51,10 +48,7 @@ def question(result: Result) -> list[str | Document]:
         setting = f"had everyone's {exposure} been set to {', or to '.join(contrasts)}"
     trimmed = ", after trimming" * any("trimmed" in estimate.estimand for *_, estimate in result._estimates())
     words = f"{result._quantity()}, {setting}. The estimand is the {result._estimand_text()}{trimmed}."
-    return [
-        words,
-        Document("", [(key, value) for key, value in result._header() if key not in ("Rows", "Estimand")]),
-    ]
+    return [words, Document("", [(key, value) for key, value in result._header() if key not in ("Rows", "Estimand")])]
 
 
 def flow(result: Result) -> Document:
@@ -123,11 +117,7 @@ def assumptions(result: Result, balance: Balance, overlap: Overlap) -> Document:
             else "Nothing. Rows are taken as independent.",
             "Whether one person's exposure changes another's outcome.",
         ],
-        [
-            "Positivity",
-            positivity,
-            "Whether people unlike those in the sample could have had every exposure.",
-        ],
+        ["Positivity", positivity, "Whether people unlike those in the sample could have had every exposure."],
         [
             "A well-defined exposure",
             "Nothing.",
@@ -139,10 +129,7 @@ def assumptions(result: Result, balance: Balance, overlap: Overlap) -> Document:
 
 def methods(result: Result) -> str:
     cohort, subgroup = result._cohort, next(result._stages())[0]
-    exposure, estimates = (
-        cohort.exposure,
-        [(label, e) for _, label, e in result._estimates() if e.kind != "none"],
-    )
+    exposure, estimates = (cohort.exposure, [(label, e) for _, label, e in result._estimates() if e.kind != "none"])
     model = {"binary": f"{result._question.link.link} model", "multi": "multinomial logit model"}.get(
         exposure.kind, "normal linear model"
     )

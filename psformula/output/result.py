@@ -1,7 +1,7 @@
 """The result of `ate` or `apo`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -54,17 +54,15 @@ class Result(Fitted):
     def _estimates(self) -> list[tuple[Subgroup, str, Estimate]]:
         """In the table's order, with a failed estimate for each estimator of a subgroup that failed."""
         labels = dict.fromkeys(label for subgroup in self._subgroups for label in subgroup.estimates)
+        failed = partial(Estimate.failed, self._question.estimand, len(self._comparisons))
         return [
-            (
-                s,
-                label,
-                Estimate.failed(self._question.estimand, len(self._comparisons), s.failure)
-                if s.failure
-                else s.estimates[label],
-            )
-            for s in self._subgroups
+            (subgroup, label, failed(subgroup.failure) if subgroup.failure else subgroup.estimates[label])
+            for subgroup in self._subgroups
             for label in labels
         ]
+
+    def _has_random_draws(self) -> bool:
+        return any(e.draws is not None and e.kind != "jackknife" for *_, e in self._estimates())
 
     def _contrast_text(self, comparison: Comparison) -> str:
         level, reference = comparison.labels
@@ -83,13 +81,7 @@ class Result(Fitted):
         for subgroup, label, estimate in self._estimates():
             error, low, high, p_value = estimate.interval
             numbers = np.transpose(
-                [
-                    self._own_scale(estimate.values),
-                    error,
-                    self._own_scale(low),
-                    self._own_scale(high),
-                    p_value,
-                ]
+                [self._own_scale(estimate.values), error, self._own_scale(low), self._own_scale(high), p_value]
             )
             for comparison, values in zip(self._comparisons, numbers.tolist(), strict=True):
                 level, reference = (np.nan if value is None else value for value in comparison.labels)
@@ -125,11 +117,7 @@ class Result(Fitted):
         if outcome.event is not None:
             names = {"difference": "Risk difference", "ratio": "Risk ratio", "odds_ratio": "Odds ratio"}
             return f"{names.get(str(self._scale), 'Standardised risk')} for {outcome.label} = {label_of(outcome.event)}"
-        names = {
-            "difference": "Difference in mean",
-            "ratio": "Ratio of mean",
-            "odds_ratio": "Odds ratio of mean",
-        }
+        names = {"difference": "Difference in mean", "ratio": "Ratio of mean", "odds_ratio": "Odds ratio of mean"}
         return f"{names.get(str(self._scale), 'Average potential outcome of')} {outcome.label}"
 
     def _header(self) -> list[tuple[str, str]]:
@@ -144,14 +132,14 @@ class Result(Fitted):
         users = [label for label, estimator in subgroup.estimators.items() if estimator.support.outcome_model]
         if users and stage.study.outcome_text != self._cohort.formulas.outcome_text:
             header.append(("Implied", f"{stage.study.outcome_text}  (for {', '.join(users)})"))
-        if any(e.draws is not None and e.kind != "jackknife" for *_, e in self._estimates()):
+        if self._has_random_draws():
             others.append(("Draws", f"{self._settings.draws:,}, with seed {self.seed}"))
         return [*header, *others]
 
     def _document(self) -> Document:
         table = ComparisonTable(self._records, self._cohort.exposure.label, self.conf_level, self._scale)
         grids, footnotes = table.grids(), table.footnotes
-        notes = [*footnotes, *(f"{'Warning' if note.warn else 'Note'}: {note.text}" for note in self.notes)]
+        notes = [*footnotes, *(str(note) for note in self.notes)]
         if self._settings.inference == "naive":
             notes.append('Note: inference="naive" treats the score as known. It is for teaching and comparison.')
         if self._by and self._scale:
@@ -168,13 +156,11 @@ class Result(Fitted):
         """Replicates or posterior draws: a column for each row of the table that has any, NaN where one failed."""
         columns = {}
         for subgroup, label, estimate in self._estimates():
-            for comparison, draws in zip(
-                self._comparisons, () if estimate.draws is None else estimate.draws.T, strict=False
-            ):
+            if estimate.draws is None:
+                continue
+            for comparison, draws in zip(self._comparisons, self._own_scale(estimate.draws).T, strict=True):
                 contrast = self._contrast_text(comparison) if len(self._comparisons) > 1 else ""
-                columns[": ".join(filter(None, [label, contrast, self._where(subgroup)]))] = pd.Series(
-                    self._own_scale(draws)
-                )
+                columns[": ".join(filter(None, [label, contrast, self._where(subgroup)]))] = pd.Series(draws)
         return pd.DataFrame(columns).rename_axis("draw")
 
     def matches(self, estimator: str | Estimator = "matching") -> MatchedSample:
@@ -234,12 +220,7 @@ class Result(Fitted):
         table["marked"] = [estimate.marked for estimate in table["_estimate"]]
         if estimators is not None:
             chosen = [estimators] if isinstance(estimators, str) else list(estimators)
-            require(
-                set(chosen) <= set(table["estimator"]),
-                "estimators",
-                estimators,
-                "labels of this table's rows",
-            )
+            require(set(chosen) <= set(table["estimator"]), "estimators", estimators, "labels of this table's rows")
             table = table[table["estimator"].isin(chosen)]
         other = (" [" + table["estimand"] + "]").where(table["estimand"] != self._question.estimand, "")
         return table.assign(name=table["estimator"] + other + np.where(table["marked"], " (!)", ""))
@@ -273,7 +254,7 @@ class Result(Fitted):
         """The posteriors or bootstrap distributions side by side."""
         from psformula.output import estimate_plots
 
-        if not any(e.draws is not None and e.kind != "jackknife" for *_, e in self._estimates()):
+        if not self._has_random_draws():
             raise PsformulaError(
                 "There are no draws to plot.",
                 "No row comes from a bootstrap or a posterior.",

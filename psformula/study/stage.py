@@ -16,13 +16,7 @@ from psformula.models.families import GAUSSIAN, Family
 from psformula.models.fitting import Fit
 from psformula.models.glm import GLM, ExtraColumns, plain
 from psformula.models.multinomial import FLOOR, Multinomial
-from psformula.models.scores import (
-    DiscreteScore,
-    NormalScore,
-    Target,
-    binary_probabilities,
-    multinomial_probabilities,
-)
+from psformula.models.scores import DiscreteScore, NormalScore, Target, binary_probabilities, multinomial_probabilities
 from psformula.study.prediction import FittedRegression, leading_terms
 from psformula.study.regressors import Regressors
 from psformula.study.study import Study

@@ -148,11 +148,7 @@ def picture(study):
 def clusters(replicates):
     analyses = {
         label: partial(
-            psf.ate,
-            "z ~ x1 + x2",
-            "y ~ z",
-            estimators=["regression", "stratification", "ipw", "aipw"],
-            cluster=cluster,
+            psf.ate, "z ~ x1 + x2", "y ~ z", estimators=["regression", "stratification", "ipw", "aipw"], cluster=cluster
         )
         for label, cluster in (("without", None), ("with", "site"))
     }
