@@ -34,5 +34,7 @@ def test_a_layer_imports_only_from_those_before_it():
 
 
 def test_heavy_libraries_load_on_first_use():
-    script = "import sys, psformula; print(*{'matplotlib', 'statsmodels', 'joblib', 'scipy.stats'} & set(sys.modules))"
+    script = (
+        "import sys, psformula; print(*{'matplotlib', 'statsmodels', 'joblib', 'scipy.special'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

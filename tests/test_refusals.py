@@ -201,3 +201,9 @@ def test_more_columns_than_rows():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 20))).add_prefix("x").assign(t=[0, 1] * 6)
     with refused("20 columns for 12 rows"):
         psf.ate("t ~ .", "x0 ~ t", data)
+
+
+def test_an_arm_with_no_more_rows_than_coefficients_has_no_implied_model(data):
+    small = pd.concat([data[data["t"] == 0], data[data["t"] == 1].head(3)])
+    with refused("3 coefficients for the 3 rows with t = 1"):
+        psf.ate("t ~ x + v", "y ~ t", small, estimand="ATT", estimators="aipw")

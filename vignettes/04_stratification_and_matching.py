@@ -74,8 +74,9 @@ line = ax.axvline(experiment.tidy()["estimate"][0], color="black", linestyle=":"
 
 # %% [markdown]
 # The naive comparison is wrong by 10,000 dollars. Every adjusted interval covers the experiment's estimate
-# (dotted), the quintiles' only just, and the notes show that they leave the most imbalance. This success leans on the two years of earlier earnings, and on a formula
-# that others refined with the answer in view (Dehejia and Wahba 1999).
+# (dotted), the quintiles' only just, and the notes show that they leave the most imbalance. This success
+# leans on the two years of earlier earnings, and on terms like those that Dehejia and Wahba (1999) chose for these
+# data.
 #
 # ## Exercises
 #

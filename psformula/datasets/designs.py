@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 from psformula.errors import require_whole
 
@@ -23,7 +23,7 @@ def binary_design(n: int = 1000, seed: Seed = None) -> pd.DataFrame:
     """
     rng = np.random.default_rng(seed)
     x1, x2, x3 = _confounders(n, [2, -1, 0.5], rng)
-    score = expit(2 - 2 * x1 - 2 * x2 + x3)
+    score = scipy.special.expit(2 - 2 * x1 - 2 * x2 + x3)
     z = rng.binomial(1, score)
     y = 3 - 2 * x1 + 10 * x2 + 6 * x3 + 5 * z + rng.standard_normal(n)
     return pd.DataFrame({"y": y, "z": z, "x1": x1, "x2": x2, "x3": x3, "score": score})
@@ -51,7 +51,7 @@ def kang_schafer(n: int = 1000, seed: Seed = None) -> pd.DataFrame:
     require_whole("n", n, 1)
     rng = np.random.default_rng(seed)
     u1, u2, u3, u4 = rng.standard_normal((4, n))
-    z = rng.binomial(1, expit(-u1 + 0.5 * u2 - 0.25 * u3 - 0.1 * u4))
+    z = rng.binomial(1, scipy.special.expit(-u1 + 0.5 * u2 - 0.25 * u3 - 0.1 * u4))
     y = rng.normal(210 + 10 * z + 27.4 * u1 + 13.7 * (u2 + u3 + u4))
     seen = {
         "x1": np.exp(u1 / 2),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy import special
+import scipy
 
 from psformula.errors import PsformulaError
 from psformula.estimators.greedy import greedy
@@ -66,7 +66,7 @@ def space_for(stage: Stage, rules: Rules, level: int) -> tuple[Space, float]:
         spread = 1.0
     else:
         ranked = ranking(stage, level)
-        values = ranked.values if rules.distance == "logit" else special.expit(ranked.values)
+        values = ranked.values if rules.distance == "logit" else scipy.special.expit(ranked.values)
         cells, points = ranked.ranks, values[ranked.ranks]
         spread = float(points.std(ddof=1))
     groups = None

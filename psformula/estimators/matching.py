@@ -181,8 +181,7 @@ class Matching(Estimator):
             estimand += " (restricted)"
             notes.append(
                 Note(
-                    f"{unmatched:,} of {found.target.sum():,} target rows went unmatched, and the estimate is for the rest.",
-                    warn=True,
+                    f"{unmatched:,} of {found.target.sum():,} target rows went unmatched, and are left out.", warn=True
                 )
             )
         if all(np.ptp(found.weights[arm]) < 1e-9 for arm in stage.study.arms) and (

@@ -109,7 +109,7 @@ def _in_space(
     space: Space, asking: np.ndarray, offered: np.ndarray, sizes: np.ndarray, wanted: int, caliper: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ask for more neighbours until the last one is past all ties."""
-    points, reach = apart_by_group(space, caliper)
+    points, reach = _apart_by_group(space, caliper)
     search = _searcher(points[offered], space.groups is not None)
     pending, count = np.arange(len(asking)), wanted + 1
     rows, columns = [], []
@@ -153,7 +153,7 @@ def _searcher(pool: np.ndarray, grouped: bool) -> Callable[[np.ndarray, int], tu
     return search
 
 
-def apart_by_group(space: Space, caliper: float) -> tuple[np.ndarray, float]:
+def _apart_by_group(space: Space, caliper: float) -> tuple[np.ndarray, float]:
     """The points, with groups moved out of each other's reach along one more axis, and that reach."""
     reach = min(caliper, 2 * np.linalg.norm(space.points, axis=1).max() + 1)
     if space.groups is None:

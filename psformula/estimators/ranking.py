@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from psformula.models.autodiff import raw
 from psformula.study.stage import Stage
@@ -28,7 +28,7 @@ class Ranking(NamedTuple):
         return cls(ascending[first], ranks)
 
     def as_probability(self) -> "Ranking":
-        return Ranking(special.expit(self.values), self.ranks)
+        return Ranking(scipy.special.expit(self.values), self.ranks)
 
 
 def ranking(stage: Stage, level: int = 1, replicate: int | None = None) -> Ranking:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from formulaic.transforms import TRANSFORMS, basis_spline, stateful_transform
-from scipy import special
 
 from psformula import limits
 from psformula.errors import listing
@@ -218,8 +218,8 @@ FUNCTIONS: dict[str, Any] = {
     "exp10": lambda x: 10.0 ** number(x),
     "ceiling": _elementwise(np.ceil),
     "asinh": _elementwise(np.arcsinh),
-    "plogis": _elementwise(special.expit),
-    "qlogis": _elementwise(special.logit),
+    "plogis": lambda x: scipy.special.expit(number(x)),
+    "qlogis": lambda p: scipy.special.logit(number(p)),
     "pmin": _elementwise(np.minimum, 2),
     "pmax": _elementwise(np.maximum, 2),
     "round": lambda x, digits=0: np.round(x, digits),

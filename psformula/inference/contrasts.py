@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
-from scipy import special
+import scipy
 
 from psformula.errors import PsformulaError, listing
 from psformula.models.autodiff import Traced, raw
@@ -68,8 +68,8 @@ class Interval(NamedTuple):
 def wald(estimate: np.ndarray, error: np.ndarray, level: float, df: int | None = None) -> Interval:
     """From the normal distribution or, given `df`, from Student's."""
     upper, statistic = (1 + level) / 2, -np.abs(np.where(estimate == 0, 0, estimate / error))
-    margin = error * (special.ndtri(upper) if df is None else special.stdtrit(df, upper))
-    tail = special.ndtr(statistic) if df is None else special.stdtr(df, statistic)
+    margin = error * (scipy.special.ndtri(upper) if df is None else scipy.special.stdtrit(df, upper))
+    tail = scipy.special.ndtr(statistic) if df is None else scipy.special.stdtr(df, statistic)
     return Interval(error, estimate - margin, estimate + margin, np.where(np.isnan(error), np.nan, 2 * tail))
 
 

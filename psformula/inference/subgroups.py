@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 
 def heterogeneity(values: np.ndarray, errors: np.ndarray, by_cluster: Sequence[np.ndarray]) -> tuple[float, int, float]:
@@ -21,4 +21,4 @@ def heterogeneity(values: np.ndarray, errors: np.ndarray, by_cluster: Sequence[n
     if len(values) < 2 or not np.isfinite(covariance).all():
         return np.nan, max(len(values) - 1, 0), np.nan
     statistic = float(steps @ values @ np.linalg.lstsq(covariance, steps @ values)[0])
-    return statistic, len(steps), float(special.chdtrc(len(steps), statistic))
+    return statistic, len(steps), float(scipy.special.chdtrc(len(steps), statistic))

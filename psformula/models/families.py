@@ -7,7 +7,7 @@ longer to import than a whole analysis. Any other statsmodels family goes throug
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from psformula.models.autodiff import Traced, attach, raw
 
@@ -117,7 +117,7 @@ class Logit(Family):
         return mean * (1 - mean)
 
     def index_of(self, mean: np.ndarray) -> np.ndarray:
-        return special.logit(mean)
+        return scipy.special.logit(mean)
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 - mean)
@@ -133,17 +133,17 @@ class Probit(Logit):
     link = "probit"
 
     def inverse(self, index: np.ndarray) -> np.ndarray:
-        return special.ndtr(index)
+        return scipy.special.ndtr(index)
 
     def derivative(self, index: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * index**2) / np.sqrt(2 * np.pi)
 
     def index_of(self, mean: np.ndarray) -> np.ndarray:
-        return special.ndtri(mean)
+        return scipy.special.ndtri(mean)
 
     def residual(self, index: np.ndarray, y: np.ndarray) -> np.ndarray:
         sign = 2 * y - 1
-        return sign * np.sqrt(2 / np.pi) / special.erfcx(-sign * index / np.sqrt(2))
+        return sign * np.sqrt(2 / np.pi) / scipy.special.erfcx(-sign * index / np.sqrt(2))
 
     def slope(self, index: np.ndarray, y: np.ndarray) -> np.ndarray:
         residual = self.residual(index, y)

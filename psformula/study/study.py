@@ -118,6 +118,14 @@ class Study:
             c for c, kept in zip(self.propensity.columns, self.propensity.kept, strict=True) if kept and c.parts
         ]
         crossed = [first.times(second) for first in exposure for second in covariates] if self.discrete else []
+        if crossed and self.sample.counts.min() <= len(covariates) + 1:
+            level = int(self.sample.counts.argmin())
+            raise PsformulaError(
+                "The implied outcome model cannot be fitted.",
+                f"It has {len(covariates) + 1} coefficients for the {counted(self.sample.counts[level])} with "
+                f"{self.exposure.describe(level)}.",
+                "Write an outcome formula with fewer terms, or without interactions.",
+            )
         offset = self.sample.offset(self.cohort.formulas.outcome_terms)
         return self._checked(Regressors(self.bases, [INTERCEPT, *exposure, *covariates, *crossed], offset), "outcome")
 

@@ -170,6 +170,7 @@ if __name__ == "__main__":
         return pd.concat([run(cell, n, options.replicates, options.cache) for cell in chosen for n in SIZES])
 
     study = run_all(cells()).query("estimator in @ESTIMATORS")
+    study.loc[study["replicates"] < options.replicates / 10, "coverage"] = np.nan
     publish("coverage-cells", *coverage_tables(study))
     picture(study)
     publish("coverage-remedies", remedy_table(run_all(remedies())))

@@ -8,6 +8,7 @@ with its formulas parsed afresh and `tidy()` included. Peers must first give the
 """
 
 import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -201,8 +202,9 @@ def against_itself(large):
     yield cost(
         "20 doses, 100,000 × 10", timed(partial(problem.tidy, z="dose", call=psf.apo))[0], "the binary table", binary, 5
     )
+    compiling = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     ours, theirs = (
-        timed(partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True), 6)[0]
+        timed(partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True, env=compiling), 6)[0]
         for name in ("psformula", "formulaic")
     )
     yield cost("`import psformula`", ours, "`import formulaic`", theirs, 1.3)
@@ -279,7 +281,7 @@ def features():
         }
         columns.append(["" if call is None else duration(timed(call, 0.3, least=1)[0]) for call in calls.values()])
         print(size, dict(zip(calls, columns[-1], strict=True)), flush=True)
-    small = Problem(500, 5)
+    jackknife = duration(timed(partial(Problem(500, 5).tidy, inference="jackknife"))[0])
     study = partial(
         psf.simulate,
         psf.datasets.kang_schafer,
@@ -289,12 +291,12 @@ def features():
         replicates=100,
         seed=1,
     )
+    simulation = duration(timed(study)[0])
     publish(
         "speed-features",
         table(["call", *sizes], list(zip(calls, *columns, strict=True))),
-        f"The default table for 500 × 5 takes {duration(timed(partial(small.tidy, inference='jackknife'))[0])} where the "
-        f"data are thin enough for the jackknife. `simulate` takes {duration(timed(study)[0])} for that table on 100 data "
-        "sets of 1,000 rows, in one process.",
+        f"The default table for 500 × 5 takes {jackknife} where the data are thin enough for the jackknife. "
+        f"`simulate` takes {simulation} for that table on 100 data sets of 1,000 rows, in one process.",
     )
 
 
@@ -323,9 +325,9 @@ def scaling():
     *_, before, last = times["the default table"]
     publish(
         "speed-scaling",
-        f"The default table takes {duration(before)} for 500,000 × 20 and {duration(last)} for 5,000,000 × 20, which is "
-        f"{last / before:.1f} times as long. It then allocates {peak / 1e9:.1f} GB at its peak, {peak / matrix:.1f} times the "
-        "design matrix.",
+        f"The default table takes {duration(before)} for 500,000 × 20 and {duration(last)} for 5,000,000 × 20, "
+        f"which is {last / before:.1f} times as long. It then allocates {peak / 1e9:.1f} GB at its peak, "
+        f"{peak / matrix:.1f} times the design matrix.",
     )
 
 
