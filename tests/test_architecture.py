@@ -34,7 +34,6 @@ def test_a_layer_imports_only_from_those_before_it():
 
 
 def test_heavy_libraries_load_on_first_use():
-    script = (
-        "import sys, psformula; print(*{'matplotlib', 'statsmodels', 'joblib', 'scipy.special'} & set(sys.modules))"
-    )
+    heavy = {"matplotlib", "statsmodels", "joblib", "scipy.special"}
+    script = f"import sys, psformula; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

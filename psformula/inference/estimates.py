@@ -16,6 +16,8 @@ from psformula.study.stage import Stage, by_level
 
 INFERENCE = ("auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive")
 RESAMPLING = ("jackknife", "bootstrap", "bayesian_bootstrap")
+# Satterthwaite's degrees of freedom of a sandwich variance, below which its interval tends to fall short.
+FEWEST_DF, HEAVY_TAILS_FROM_ROWS = 25, 500
 
 
 class Settings(NamedTuple):
@@ -112,18 +114,20 @@ class Estimation:
         """The sandwich: a row's influence is its weight times the estimate's derivative in that weight."""
         compared, values, means = self._compared(estimator.means(stage))
         clusters, errors, kept = self.study.clusters, np.full(len(values), np.nan), []
+        heavy_tails = False
         # A bootstrap needs influence values only to compare subgroups that share clusters.
         for k, value in enumerate(compared if "bootstrap" not in kind or clusters is not None else []):
             influence = (gradient(value) * weights)[0]
             errors[k] = np.linalg.norm(influence if clusters is None else np.bincount(clusters, influence))
+            if kind == "sandwich" and clusters is None and estimator.support.strained_by_weights(self.study):
+                squares = np.square(influence / errors[k])
+                heavy_tails |= self.study.n >= HEAVY_TAILS_FROM_ROWS and 2 / (squares @ squares) < FEWEST_DF
             if kind == "jackknife" or clusters is not None:
                 kept.append(influence)
         interval = wald(values, errors, self.settings.conf_level, stage.residual_df)
-        notes = (
-            []
-            if kind in RESAMPLING or np.isfinite(errors).all()
-            else [Note("No interval: the variance is not finite.")]
-        )
+        notes = [Note("A few rows carry much of the variance, so the interval may be too narrow.")] * bool(heavy_tails)
+        if kind not in RESAMPLING and not np.isfinite(errors).all():
+            notes.append(Note("No interval: the variance is not finite."))
         return Estimate("", kind, values, means, interval, notes, influence=np.array(kept) if kept else None)
 
     def _from_own(self, own: OwnInference) -> Estimate:
