@@ -206,4 +206,5 @@ def test_more_columns_than_rows():
 def test_an_arm_with_no_more_rows_than_coefficients_has_no_implied_model(data):
     small = pd.concat([data[data["t"] == 0], data[data["t"] == 1].head(3)])
     with refused("3 coefficients for the 3 rows with t = 1"):
-        psf.ate("t ~ x + v", "y ~ t", small, estimand="ATT", estimators="aipw")
+        psf.ate("t ~ x + v", "y ~ t", small, estimators="aipw")
+    assert np.isfinite(fit(small, "t ~ x + v", estimand="ATT", estimators="aipw")).all()

@@ -118,8 +118,10 @@ class Study:
             c for c, kept in zip(self.propensity.columns, self.propensity.kept, strict=True) if kept and c.parts
         ]
         crossed = [first.times(second) for first in exposure for second in covariates] if self.discrete else []
-        if crossed and self.sample.counts.min() <= len(covariates) + 1:
-            level = int(self.sample.counts.argmin())
+        # The focal level's predictions are for its own rows, so that arm may be fitted exactly.
+        others = (level for level in range(len(self.arms)) if level != self.question.target.focal)
+        level = min(others, key=lambda level: self.sample.counts[level])
+        if crossed and self.sample.counts[level] <= len(covariates) + 1:
             raise PsformulaError(
                 "The implied outcome model cannot be fitted.",
                 f"It has {len(covariates) + 1} coefficients for the {counted(self.sample.counts[level])} with "
