@@ -1,6 +1,6 @@
 """A fit: the solution of estimating equations, differentiable by the implicit function theorem."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -44,7 +44,12 @@ class Fit:
     inverse: np.ndarray
     start: Start
     drift: np.ndarray | None = None
-    free: np.ndarray | None = None
+    find_free: Callable[[], np.ndarray | None] | None = None
+
+    @property
+    def free(self) -> np.ndarray | None:
+        """Found on first use, since it can cost a Gram matrix and only counterfactual predictions need it."""
+        return None if self.find_free is None else self.find_free()
 
     def linked(self, equations: Equations, inputs: Sequence[Traced]) -> "Fit":
         """The same fit, as a function of the traced `inputs` of its equations."""
@@ -65,7 +70,9 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         index = equations.index(full.coef)
         hessian = equations.hessian(index) + ridge
         step, free = _solved_with_free_direction(hessian, ridge, equations.score(index))
-        return Fit(full.coef + step, newton.invert(hessian) if differentiable else full.inverse, start, free=free)
+        return Fit(
+            full.coef + step, newton.invert(hessian) if differentiable else full.inverse, start, None, lambda: free
+        )
     tolerance = newton.FULL_DATA_TOLERANCE if full is None else newton.REPLICATE_TOLERANCE
     # A solution at infinity is no place to start: every replicate would seem to have converged there.
     if full is not None and full.drift is None and not differentiable:
@@ -75,15 +82,19 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         found = newton.solve(equations, start.coef, guess, ridge, tolerance, start.scale)
     if equations.linear:
         return Fit(found.coef, found.inverse, start)
-    inverse, free = found.inverse, None
+    inverse = found.inverse
     if full is None or differentiable:
         inverse = newton.invert(equations.exact_hessian(equations.index(found.coef)) + ridge)
-    # The Hessian is singular under separation too: only the plain Gram matrix shows a free direction.
-    if full is not None and (differentiable or (equations.weights == 0).any()):
+
+    @cache
+    def find_free() -> np.ndarray | None:
+        """The Hessian is singular under separation too: only the plain Gram matrix shows a free direction."""
         gram = equations.gram()
-        ridge = ridge * (np.abs(gram).max() / np.abs(start.hessian).max())
-        free = _solved_with_free_direction(gram + ridge, ridge, found.last_step)[1]
-    return Fit(found.coef, inverse, start, _drift(equations, found.last_step), free)
+        scaled = ridge * (np.abs(gram).max() / np.abs(start.hessian).max())
+        return _solved_with_free_direction(gram + scaled, scaled, found.last_step)[1]
+
+    may_be_free = full is not None and (differentiable or (equations.weights == 0).any())
+    return Fit(found.coef, inverse, start, _drift(equations, found.last_step), find_free if may_be_free else None)
 
 
 def _drift(equations: Equations, last_step: np.ndarray) -> np.ndarray | None:
