@@ -22,11 +22,11 @@ from psformula.inference.contrasts import SCALES
 from psformula.inference.estimates import Settings
 from psformula.output.design_stage import Propensity
 from psformula.output.result import Result
+from psformula.study.trimming import Trim
 
 Scale = Literal["difference", "ratio", "odds_ratio"]
 Link = Literal["logit", "probit", "cloglog"]
 Inference = Literal["auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"]
-Trim = tuple[float, float] | Literal["crump"]
 
 
 def ate(

@@ -8,7 +8,7 @@ import numpy as np
 from psformula import limits
 from psformula.errors import label_of
 from psformula.formula.cleaning import Values
-from psformula.formula.sample import Sample
+from psformula.formula.sample import Column, Sample
 from psformula.formula.syntax import RightSide
 
 
@@ -35,10 +35,10 @@ def covariates(sample: Sample, side: RightSide) -> Iterator[Covariate]:
     factors = {e.inputs[0] for e in plain if not e.is_bare and sample.variable(e).levels is not None}
     for alias in side.inputs:
         yield covariate(scope.names[alias], sample.inputs[alias], alias in factors)
-    crossed = {column.term: [] for column in sample.columns(side)}  # type: ignore[var-annotated]
+    by_term: dict[str, list[Column]] = {}
     for column in sample.columns(side):
-        crossed[column.term].append(column)
-    for term, columns in crossed.items():
+        by_term.setdefault(column.term, []).append(column)
+    for term, columns in by_term.items():
         parts = columns[0].parts
         if not parts or (len(parts) == 1 and parts[0].variable.expression.unwrapped(scope).is_bare):
             continue

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -109,8 +110,11 @@ class Matching(Estimator):
 
     def _kernel_matches(self, stage: Stage, replicate: int = 0) -> KernelMatches:
         assert self.kernel is not None
-        found = kernel_matches(stage, KERNELS[self.kernel], self.bandwidth, self.distance, replicate)
-        if stage.kind == "full" and found.matched.sum() < 2:
+        match = partial(kernel_matches, stage, KERNELS[self.kernel], self.bandwidth, self.distance, replicate)
+        if stage.kind != "full":
+            return match()
+        found = stage.study.once((self, "kernel"), match)
+        if found.matched.sum() < 2:
             raise PsformulaError(
                 "Too few rows can be matched.", "The kernel reaches no other arm.", "Widen the bandwidth."
             )

@@ -8,14 +8,14 @@ import numpy as np
 
 from psformula import limits
 from psformula.errors import Note, PsformulaError
-from psformula.estimators.base import Estimator, OwnInference, Sampling
+from psformula.estimators.base import BOOTSTRAPS, GENERIC_INFERENCE, Estimator, OwnInference, Sampling
 from psformula.inference.contrasts import Comparison, Interval, compare, percentile, require_defined, wald
 from psformula.inference.resampling import Replicates
 from psformula.models.autodiff import Traced, gradient, raw, trace
 from psformula.study.stage import Stage, by_level
 
-INFERENCE = ("auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive")
-RESAMPLING = ("jackknife", "bootstrap", "bayesian_bootstrap")
+INFERENCE = ("auto", *GENERIC_INFERENCE, "naive")
+RESAMPLING = ("jackknife", *BOOTSTRAPS)
 # Satterthwaite's degrees of freedom of a sandwich variance, below which its interval tends to fall short.
 FEWEST_DF, HEAVY_TAILS_FROM_ROWS = 25, 500
 
@@ -62,7 +62,7 @@ class Estimation:
         self, estimators: dict[str, Estimator], strict: bool, is_thin: Callable[[Estimator], bool]
     ) -> dict[str, Estimate]:
         """If `strict`, a failure is an error."""
-        if "bootstrap" in self.settings.inference:
+        if self.settings.inference in BOOTSTRAPS:
             limits.DRAWS.check(self.settings.draws * len(estimators) * len(self.comparisons))
         estimates = {}
         for label, estimator in estimators.items():
@@ -116,7 +116,7 @@ class Estimation:
         clusters, errors, kept = self.study.clusters, np.full(len(values), np.nan), []
         heavy_tails = False
         # A bootstrap needs influence values only to compare subgroups that share clusters.
-        for k, value in enumerate(compared if "bootstrap" not in kind or clusters is not None else []):
+        for k, value in enumerate(compared if kind not in BOOTSTRAPS or clusters is not None else []):
             influence = (gradient(value) * weights)[0]
             errors[k] = np.linalg.norm(influence if clusters is None else np.bincount(clusters, influence))
             if kind == "sandwich" and clusters is None and estimator.support.strained_by_weights(self.study):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from psformula.errors import PsformulaError
-from psformula.models.families import GAUSSIAN, Family
+from psformula.models.families import Family
 from psformula.models.fitting import Fit
 from psformula.study.regressors import Regressors
 from psformula.study.stage import Stage
@@ -22,7 +22,7 @@ def propensity_model(study: Study) -> Any:
     fit = Stage(study).score_fit
     if study.exposure.kind == "multi":
         return _multinomial(study, fit)
-    y, family = (study.codes * 1.0, study.question.link) if study.discrete else (study.sample.dose, GAUSSIAN)
+    y, family = study.score_response
     return _glm(study, study.propensity, fit, family, y, study.exposure.label)
 
 

@@ -12,7 +12,7 @@ from psformula import limits
 from psformula.errors import PsformulaError, listing, require
 from psformula.models import fitting
 from psformula.models.autodiff import Traced, attach, mean, raw, slice_totals, splice
-from psformula.models.families import GAUSSIAN, Family
+from psformula.models.families import Family
 from psformula.models.fitting import Fit
 from psformula.models.glm import GLM, ExtraColumns, plain
 from psformula.models.multinomial import FLOOR, Multinomial
@@ -110,7 +110,7 @@ class Stage:
             "Use fewer terms, and check the covariates for extreme values.",
         )
         if study.exposure.kind != "multi":
-            y, family = (study.codes * 1.0, self.question.link) if study.discrete else (study.sample.dose, GAUSSIAN)
+            y, family = study.score_response
             return self.regress("score", study.propensity, weights, y=y, family=family, failure=failure).fit
         return self.fit("score", Multinomial(*self.multinomial_inputs()), [weights], failure)
 

@@ -93,6 +93,11 @@ class Study:
     def propensity(self) -> Regressors:
         return self.regressors(self.cohort.formulas.propensity_terms, "propensity")
 
+    @property
+    def score_response(self) -> tuple[np.ndarray, Family]:
+        """What the model of a binary or continuous exposure predicts, and in which family."""
+        return (self.codes * 1.0, self.question.link) if self.discrete else (self.sample.dose, GAUSSIAN)
+
     @cached_property
     def written(self) -> Regressors:
         """The outcome formula, as written."""

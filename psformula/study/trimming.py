@@ -1,5 +1,7 @@
 """Dropping the rows whose scores are extreme."""
 
+from typing import Literal
+
 import numpy as np
 
 from psformula.errors import PsformulaError, counted
@@ -7,7 +9,7 @@ from psformula.formula.sample import Sample
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
-Trim = tuple[float, float] | str
+Trim = tuple[float, float] | Literal["crump"]
 
 
 def crump_limit(burden: np.ndarray, weights: np.ndarray) -> float:
