@@ -94,8 +94,8 @@ def ate(
     trim : (float, float) or "crump", optional
         Drop the rows with scores outside these limits, and refit.
     inference : {"auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"}
-        ``"auto"`` is the sandwich, or the jackknife where the data are too thin for it. ``"naive"`` treats
-        the score as known.
+        ``"auto"`` is the sandwich, or the jackknife where the data are too thin for it, widened if
+        the sample lacks its most heavily weighted rows. ``"naive"`` treats the score as known.
     draws : int
         Bootstrap replicates or posterior draws.
     seed : int, optional

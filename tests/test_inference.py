@@ -205,10 +205,3 @@ def test_a_long_run_shows_progress_in_a_terminal_only(data, monkeypatch, capsys)
         monkeypatch.setattr("sys.stderr.isatty", lambda terminal=terminal: terminal)
         psf.ate("t ~ x", "y ~ t", data, estimators="ipw", inference="bootstrap", draws=9)
         assert ("bootstrap:" in capsys.readouterr().err) == terminal
-
-
-def test_an_error_that_rests_on_a_few_rows_says_so():
-    table = psf.ate(
-        "z ~ u1 + u2 + u3 + u4", "y ~ z", psf.datasets.kang_schafer(1000, 0), estimators=["ipw", "aipw"]
-    ).tidy()
-    assert table["note"].str.contains("A few rows").tolist() == [True, False]

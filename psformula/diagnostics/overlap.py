@@ -6,12 +6,8 @@ import numpy as np
 import pandas as pd
 
 from psformula.models.autodiff import raw
+from psformula.models.scores import effective_size
 from psformula.study.stage import Stage
-
-
-def effective_size(weights: np.ndarray) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def shown_scores(stage: Stage) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What every estimator declares and does."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -73,6 +74,8 @@ class OwnInference:
     notes: list[Note] = field(default_factory=list)
     #: What to use if `covariance` gives a comparison a negative variance.
     fallback: "OwnInference | None" = None
+    #: The degrees of freedom of `covariance`, where they are few enough to matter.
+    df: float | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,14 @@ class Estimator:
     def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
         """For an estimator that is not smooth in the case weights."""
         return None
+
+    def baseline(self, stage: Stage) -> Iterable[Traced] | None:
+        """For an estimator that amounts to AIPW, the predictions at each level whose residuals it weights."""
+        return None
+
+    def hidden_noise(self, stage: Stage) -> np.ndarray | float:
+        """For each row, a squared weight on its noise that the sandwich leaves out."""
+        return 0.0
 
     def balancing_weights(self, stage: Stage) -> np.ndarray | None:
         """The weights that it implies, of shape (n,), if any."""

@@ -1,5 +1,6 @@
 """Estimators that are consistent if either the score or the outcome model is right."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import autograd.numpy as anp
@@ -35,17 +36,32 @@ class AIPW(Estimator):
         correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
         return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(stage.predictions)]
 
+    def baseline(self, stage: Stage) -> list[Traced]:
+        return stage.predictions
+
 
 @dataclass(frozen=True)
-class WeightedRegression(Estimator):
+class Refitted(Estimator):
+    """An outcome model refitted until its weighted residuals sum to 0, so that AIPW has nothing to add."""
+
+    def baseline(self, stage: Stage) -> Iterable[Traced]:
+        raise NotImplementedError
+
+    def means(self, stage: Stage) -> list[Traced]:
+        return [stage.average(prediction) for prediction in self.baseline(stage)]
+
+
+@dataclass(frozen=True)
+class WeightedRegression(Refitted):
     """The outcome model fitted with the weights, then standardised. It is Stata's ``ipwra``."""
 
     name = "weighted_regression"
     support = BOTH_MODELS
     citation = "Wooldridge 2007"
 
-    def means(self, stage: Stage) -> list[Traced]:
-        return stage.regress(self, stage.study.outcome, stage.balanced_weights).standardised()
+    def baseline(self, stage: Stage) -> Iterable[Traced]:
+        model = stage.regress(self, stage.study.outcome, stage.balanced_weights)
+        return map(model.predict, stage.question.points)
 
 
 def _clever_covariates(stage: Stage, level: int | None = None) -> list[Traced]:
@@ -57,7 +73,7 @@ def _clever_covariates(stage: Stage, level: int | None = None) -> list[Traced]:
 
 
 @dataclass(frozen=True)
-class BangRobins(Estimator):
+class BangRobins(Refitted):
     r"""The outcome model refitted with the covariates :math:`1\{Z = z\}\,h(X) / f(z \mid X)`, then standardised.
 
     Parameters
@@ -82,9 +98,9 @@ class BangRobins(Estimator):
         reference = covariates.pop(stage.question.reference)
         return [covariate - reference for covariate in covariates]
 
-    def means(self, stage: Stage) -> list[Traced]:
+    def baseline(self, stage: Stage) -> list[Traced]:
         model = stage.regress(self, stage.study.outcome, extras=self._covariates(stage))
-        return [stage.average(model.predict(z, self._covariates(stage, z))) for z in range(len(stage.study.arms))]
+        return [model.predict(z, self._covariates(stage, z)) for z in range(len(stage.study.arms))]
 
     def remarks(self, stage: Stage) -> Remarks:
         if self.form == "levels" or stage.question.scale == "difference":
@@ -93,7 +109,7 @@ class BangRobins(Estimator):
 
 
 @dataclass(frozen=True)
-class TMLE(Estimator):
+class TMLE(Refitted):
     """Targeted maximum likelihood: a logistic fluctuation of the predictions along Bang and Robins' covariates.
 
     An outcome that is not binary is scaled to [0, 1], and its predictions bounded to [0.0005, 0.9995].
@@ -103,7 +119,7 @@ class TMLE(Estimator):
     support = BOTH_MODELS_DISCRETE
     citation = "van der Laan and Rubin 2006"
 
-    def means(self, stage: Stage) -> list[Traced]:
+    def baseline(self, stage: Stage) -> list[Traced]:
         y, binomial = stage.study.y, stage.question.family.name == "binomial"
         low, span, bound = (0, 1, 1e-15) if binomial else (y.min(), np.ptp(y), TMLE_BOUND)
         scaled = [clip((prediction - low) * (1 / span), bound, 1 - bound) for prediction in stage.predictions]
@@ -117,4 +133,4 @@ class TMLE(Estimator):
             offset=stage.at_own_level(logits),
         )
         updated = (logit + fluctuation.index(z, _clever_covariates(stage, z)) for z, logit in enumerate(logits))
-        return [low + span * stage.average(LOGIT.mean(logit)) for logit in updated]
+        return [low + span * LOGIT.mean(logit) for logit in updated]

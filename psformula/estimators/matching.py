@@ -21,7 +21,7 @@ from psformula.estimators.base import BOOTSTRAPS, DISCRETE, Estimator, OwnInfere
 from psformula.estimators.dose_matching import match_doses
 from psformula.estimators.kernel_matching import KERNELS, KernelMatches, kernel_matches
 from psformula.estimators.matches import Matches, find_matches
-from psformula.estimators.stratification import Cells, score_strata
+from psformula.estimators.stratification import Stratification
 from psformula.models.autodiff import Traced, raw, total
 from psformula.study.stage import Stage
 from psformula.study.study import Study
@@ -125,6 +125,16 @@ class Matching(Estimator):
             return None
         return (self._kernel_matches(stage) if self.kernel else self.matches(stage)).weights
 
+    def _amounts_to_weighting(self, stage: Stage) -> bool:
+        """Whether every target row has its nearest neighbours on the score alone."""
+        if self.kernel or self.exact or not self.replace or self.distance == "mahalanobis":
+            return False
+        matches = self.matches(stage)
+        return bool((matches.matched == matches.target).all())
+
+    def baseline(self, stage: Stage) -> list[np.ndarray] | None:
+        return Stratification().baseline(stage) if self._amounts_to_weighting(stage) else None
+
     def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
         study = stage.study
         fitted_score = study.known_scores is None and sampling.inference != "naive"
@@ -135,11 +145,10 @@ class Matching(Estimator):
         matches = self.matches(stage)
         if not self.replace:
             return matching_errors.paired(stage, matches)
-        on_score_alone = self.distance != "mahalanobis" and not self.exact and (matches.matched == matches.target).all()
-        refined = fitted_score and on_score_alone and not sampling.thin
-        if refined and study.exposure.kind == "multi":
+        refined, binary = fitted_score and self._amounts_to_weighting(stage), study.exposure.kind == "binary"
+        if refined and not binary and not sampling.thin:
             return None
-        return matching_errors.abadie_imbens(stage, matches, refined)
+        return matching_errors.abadie_imbens(stage, matches, refined and binary, sampling.thin)
 
     def means(self, stage: Stage) -> list[Traced]:
         if not self.kernel:
@@ -158,9 +167,7 @@ class Matching(Estimator):
         """
         study, weights = stage.study, self.matches(stage).weights
         size, means = total(stage.target), []
-        for level, arm in enumerate(study.arms):
-            strata = score_strata(stage, level)
-            model = raw(Cells.of(stage, strata, study.weights).means)[:, strata, level]
+        for level, (arm, model) in enumerate(zip(study.arms, self.baseline(stage) or (), strict=True)):
             residual = weights * (study.y - model) * (study.codes == level)
             linear = stage.average(model) + total(stage.weights * stage.score_correction, residual) / size
             means.append(linear - raw(linear) + np.average(study.y[0, arm], weights=weights[arm]))

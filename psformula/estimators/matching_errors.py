@@ -1,5 +1,7 @@
 """The covariance of matching estimates, after Abadie and Imbens (2006, 2016)."""
 
+from functools import partial
+
 import numpy as np
 
 from psformula.errors import Note
@@ -8,7 +10,11 @@ from psformula.estimators.matches import Matches
 from psformula.estimators.neighbours import Neighbours, nearest
 from psformula.models.autodiff import raw
 from psformula.models.glm import plain
+from psformula.models.scores import effective_size
 from psformula.study.stage import Stage
+
+# On thin data, an arm with fewer effective rows than this calls for Student's t.
+FEW_ROWS = 10
 
 
 def imputed_outcomes(stage: Stage, matches: Matches) -> np.ndarray:
@@ -26,9 +32,17 @@ def paired(stage: Stage, matches: Matches) -> OwnInference:
     return OwnInference("matched_pairs", outcomes.mean(axis=1), np.cov(outcomes, bias=True) / outcomes.shape[1])
 
 
-def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInference:
-    """The 2006 covariance, less what fitting the score gains where `fitted_score`."""
+def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool, thin: bool) -> OwnInference:
+    """The 2006 covariance, less what fitting the score gains where `fitted_score`.
+
+    That gain is a sum of squares, which noise inflates by about one effective row's share of the covariance for each
+    coefficient. On `thin` data this is given back, or no gain is claimed if coefficients outnumber those rows.
+    """
     study, pairs = stage.study, paired(stage, matches)
+    effective = min(effective_size(matches.weights[arm]) for arm in study.arms) if thin else np.inf
+    noise = study.propensity.observed.width / effective
+    fitted_score = fitted_score and noise < 1
+    result = partial(OwnInference, "abadie_imbens", pairs.means, df=effective if effective < FEW_ROWS else None)
     assert pairs.covariance is not None
     y, count = study.y[0] - study.y.mean(), matches.matched.sum()
     covariance, close = pairs.covariance.copy(), {}
@@ -43,11 +57,12 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool) -> OwnInfe
         covariance[level, level] += variance @ (uses**2 - squares + 2 * uses * matches.matched[arm]) / count**2
     if not fitted_score:
         note = Note("Abadie and Imbens' (2006) error, which takes no credit for fitting the score.")
-        return OwnInference("abadie_imbens", pairs.means, covariance, notes=[note])
+        return result(covariance, notes=[note])
     note = Note("Allowing for the fitted score gave a negative variance, so this is Abadie and Imbens' (2006) error.")
-    unadjusted = OwnInference("abadie_imbens", pairs.means, covariance, notes=[note])
-    adjusted = covariance + _score_adjustment(stage, matches, close, y, pairs.means - study.y.mean())
-    return OwnInference("abadie_imbens", pairs.means, adjusted, fallback=unadjusted)
+    unadjusted = result(covariance, notes=[note])
+    adjusted = (1 + noise) * covariance + _score_adjustment(stage, matches, close, y, pairs.means - study.y.mean())
+    notes = [Note("Abadie and Imbens' (2016) error, enlarged for thin data.")] * thin
+    return result(adjusted, notes=notes, fallback=unadjusted)
 
 
 def _score_adjustment(

@@ -17,6 +17,7 @@ from psformula.study.stage import Stage, by_level
 from psformula.study.study import Study
 
 LEAST_PER_ARM = 2
+SMALL_DATA = 1000
 
 
 class Cells(NamedTuple):
@@ -27,13 +28,14 @@ class Cells(NamedTuple):
     target: Traced
 
     @classmethod
-    def of(cls, stage: Stage, strata: np.ndarray, weights: Traced) -> "Cells":
+    def of(cls, stage: Stage, strata: np.ndarray, weights: Traced, y: np.ndarray | None = None) -> "Cells":
         study, count = stage.study, int(strata.max()) + 1
+        y = study.y if y is None else y
         levels = len(study.arms)
         codes = strata * levels + study.codes
         sizes, sums = (
             anp.reshape(group_totals(values, codes, count * levels), (-1, count, levels))
-            for values in (weights, weights * study.y if study.y.size else weights)
+            for values in (weights, weights * y if y.size else weights)
         )
         return cls(sums / (sizes + (raw(sizes) == 0)), sizes, group_totals(stage.target, strata, count))
 
@@ -61,6 +63,24 @@ def score_strata(stage: Stage, level: int, count: int | None = None, replicate: 
     sizes = np.bincount((strata * levels + study.codes)[case > 0], minlength=(strata.max() + 1) * levels)
     compared = [0, 1] if levels == 2 else [level] if focal is None else [level, focal]
     return merged(strata, sizes.reshape(-1, levels)[:, compared], LEAST_PER_ARM)
+
+
+def _outcome(stage: Stage, strata: np.ndarray) -> np.ndarray:
+    """The outcome to average within `strata`.
+
+    Leaving rows out of a cell of m overstates the variance of its mean by m / (m - 1), unless that also takes weight
+    from their stratum. Cells are small, so for the jackknife, outcomes are drawn towards their cell's mean by just
+    enough to cancel the excess. In small data it is kept, since it offsets the bias of their wide strata.
+    """
+    study = stage.study
+    if stage.kind != "jackknife" or study.n < SMALL_DATA:
+        return study.y
+    cells = strata * len(study.arms) + study.codes
+    means = (np.bincount(cells, study.weights[0] * study.y[0]) / np.bincount(cells, study.weights[0]))[cells]
+    focal = stage.question.target.focal
+    in_target = (study.codes == focal) | (focal is None)
+    weight_kept = 1 - in_target / np.bincount(strata, in_target)[strata]
+    return means + (study.y - means) * np.fmin(np.sqrt(1 - 1 / np.bincount(cells))[cells] / weight_kept, 1)
 
 
 def _default_count(study: Study) -> int:
@@ -119,13 +139,29 @@ class Stratification(Estimator):
         weights = stage.weights * (
             1 + 0 * stage.score.probabilities[0][:, :1] if restratified else stage.score_correction
         )
-        averages = [Cells.of(stage, strata, weights).average() for strata in self.partitions(stage)]
+        averages = [Cells.of(stage, s, weights, _outcome(stage, s)).average() for s in self.partitions(stage)]
         return by_level(averages[0]) if len(averages) == 1 else [a[:, z] for z, a in enumerate(averages)]
 
-    def balancing_weights(self, stage: Stage) -> np.ndarray | None:
-        study = stage.study
-        if not study.discrete:
+    def baseline(self, stage: Stage) -> list[np.ndarray] | None:
+        """Only small strata amount to weighting by the score."""
+        if self.strata is not None:
             return None
+        partitions = self.partitions(stage)
+        means = [Cells.of(stage, strata, stage.study.weights).means[0, strata] for strata in partitions]
+        return list(means[0].T) if len(means) == 1 else [by_row[:, z] for z, by_row in enumerate(means)]
+
+    def hidden_noise(self, stage: Stage) -> np.ndarray:
+        """The residuals of a cell of m rows show only (m - 1) / m of their variance."""
+        study, partitions = stage.study, self.partitions(stage)
+        by_arm = (partitions[level % len(partitions)][arm] for level, arm in enumerate(study.arms))
+        sizes = np.concatenate([np.bincount(strata)[strata] for strata in by_arm])
+        return np.square(self._row_weights(stage)) / sizes
+
+    def balancing_weights(self, stage: Stage) -> np.ndarray | None:
+        return self._row_weights(stage) if stage.study.discrete else None
+
+    def _row_weights(self, stage: Stage) -> np.ndarray:
+        study = stage.study
         weights = [Cells.of(stage, s, study.weights).row_weights(s, study.codes) for s in self.partitions(stage)]
         return (
             weights[0]

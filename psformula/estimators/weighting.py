@@ -77,6 +77,11 @@ class IPW(Estimator):
             return stage.arm_means(weights)
         return by_level(stage.arm_totals(weights * stage.study.y) / total(stage.target)[:, None])
 
+    def baseline(self, stage: Stage) -> list[Traced] | None:
+        if self.truncate is not None:
+            return None
+        return self.means(stage) if self.normalize else [0.0] * len(stage.study.arms)
+
     def balancing_weights(self, stage: Stage) -> np.ndarray:
         return raw(self._balancing(stage))[0]
 

@@ -17,7 +17,9 @@ def is_thin(study: Study, support: Support, effective_rows: float, poor_overlap:
     rows, needed = study.sample.counts.min(), FEWEST_ROWS
     if not support.needs_overlap:
         return bool(rows < needed)
-    outcome = (study.outcome if support.outcome_model else study.written).observed.width
+    outcome = len(study.arms)
+    if support.outcome_model or not (study.is_bare and study.discrete):
+        outcome = (study.outcome if support.outcome_model else study.written).observed.width
     score = study.propensity.observed.width if study.known_scores is None else 0
     needed = max(needed, ROWS_PER_COEFFICIENT * max(score, outcome // len(study.arms)))
     if study.n <= MOST_ROWS_TO_MEND and support.strained_by_weights(study):

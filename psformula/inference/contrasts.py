@@ -65,7 +65,7 @@ class Interval(NamedTuple):
     p_value: np.ndarray
 
 
-def wald(estimate: np.ndarray, error: np.ndarray, level: float, df: int | None = None) -> Interval:
+def wald(estimate: np.ndarray, error: np.ndarray, level: float, df: float | None = None) -> Interval:
     """From the normal distribution or, given `df`, from Student's."""
     upper, statistic = (1 + level) / 2, -np.abs(np.where(estimate == 0, 0, estimate / error))
     margin = error * (scipy.special.ndtri(upper) if df is None else scipy.special.stdtrit(df, upper))

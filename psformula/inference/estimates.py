@@ -1,7 +1,9 @@
 """Every estimator's estimate and interval, for one study."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +13,12 @@ from psformula.errors import Note, PsformulaError
 from psformula.estimators.base import BOOTSTRAPS, GENERIC_INFERENCE, Estimator, OwnInference, Sampling
 from psformula.inference.contrasts import Comparison, Interval, compare, percentile, require_defined, wald
 from psformula.inference.resampling import Replicates
+from psformula.inference.widening import WIDENED, Assignments
 from psformula.models.autodiff import Traced, gradient, raw, trace
 from psformula.study.stage import Stage, by_level
 
 INFERENCE = ("auto", *GENERIC_INFERENCE, "naive")
 RESAMPLING = ("jackknife", *BOOTSTRAPS)
-# Satterthwaite's degrees of freedom of a sandwich variance, below which its interval tends to fall short.
-FEWEST_DF, HEAVY_TAILS_FROM_ROWS = 25, 500
 
 
 class Settings(NamedTuple):
@@ -43,6 +44,14 @@ class Estimate:
     influence: np.ndarray | None = None
     #: Whether poor overlap makes the row untrustworthy.
     marked: bool = False
+    #: The degrees of freedom, if the interval is Student's.
+    df: float | None = None
+    #: Whether the error includes the variance that the sample missed.
+    widened: bool = False
+
+    @property
+    def inference(self) -> str:
+        return f"widened_{self.kind}" if self.widened else self.kind
 
     @classmethod
     def failed(cls, estimand: str, comparisons: int, error: PsformulaError) -> "Estimate":
@@ -80,7 +89,29 @@ class Estimation:
                 limits.DRAWS.check(replicates.count * len(waiting) * len(self.comparisons))
                 for label, draws in replicates.estimates(waiting, self.comparisons, self.settings.n_jobs).items():
                     self._resampled(estimates[label], draws, replicates)
+        if self.settings.inference == "auto" and self.study.discrete and not self.stage.question.target.overlap:
+            for label, estimator in estimators.items():
+                with suppress(PsformulaError):  # Without a working model there is nothing to widen by.
+                    self._widen(estimates[label], estimator)
         return estimates
+
+    @cached_property
+    def _assignments(self) -> Assignments:
+        return Assignments(self.stage)
+
+    def _widen(self, estimate: Estimate, estimator: Estimator) -> None:
+        variances = np.square(estimate.interval.std_error)
+        weighs = estimator.support.strained_by_weights(self.study)
+        if not (weighs and (variances > 0).all() and self._assignments.one_row_can_matter):
+            return
+        slopes = self._slopes(estimate.means)[1]
+        missed = self._assignments.missed(estimator, slopes, variances, estimate.kind == "sandwich")
+        if missed.any():
+            estimate.widened = True
+            estimate.notes.append(Note(WIDENED))
+            estimate.interval = wald(
+                estimate.values, np.sqrt(variances + missed), self.settings.conf_level, estimate.df
+            )
 
     def _estimate(self, estimator: Estimator, thin: bool) -> Estimate:
         asked = self.settings.inference
@@ -114,33 +145,34 @@ class Estimation:
         """The sandwich: a row's influence is its weight times the estimate's derivative in that weight."""
         compared, values, means = self._compared(estimator.means(stage))
         clusters, errors, kept = self.study.clusters, np.full(len(values), np.nan), []
-        heavy_tails = False
         # A bootstrap needs influence values only to compare subgroups that share clusters.
         for k, value in enumerate(compared if kind not in BOOTSTRAPS or clusters is not None else []):
             influence = (gradient(value) * weights)[0]
             errors[k] = np.linalg.norm(influence if clusters is None else np.bincount(clusters, influence))
-            if kind == "sandwich" and clusters is None and estimator.support.strained_by_weights(self.study):
-                squares = np.square(influence / errors[k])
-                heavy_tails |= self.study.n >= HEAVY_TAILS_FROM_ROWS and 2 / (squares @ squares) < FEWEST_DF
             if kind == "jackknife" or clusters is not None:
                 kept.append(influence)
         interval = wald(values, errors, self.settings.conf_level, stage.residual_df)
-        notes = [Note("A few rows carry much of the variance, so the interval may be too narrow.")] * bool(heavy_tails)
+        notes = []
         if kind not in RESAMPLING and not np.isfinite(errors).all():
             notes.append(Note("No interval: the variance is not finite."))
         return Estimate("", kind, values, means, interval, notes, influence=np.array(kept) if kept else None)
 
+    def _slopes(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The comparisons of these means, and their derivatives in them."""
+        with trace(means[None]) as traced:
+            compared, values, _ = self._compared(by_level(traced))
+            return values, np.concatenate([gradient(value) for value in compared])
+
     def _from_own(self, own: OwnInference) -> Estimate:
-        with trace(own.means[None]) as means:
-            compared, values, _ = self._compared(by_level(means))
-            slopes = np.concatenate([gradient(value) for value in compared])
+        values, slopes = self._slopes(own.means)
         errors = np.full(len(values), np.nan)
         if own.covariance is not None:
             variances = np.vecdot(slopes @ own.covariance, slopes)
             if own.fallback is not None and not (variances >= 0).all():
                 return self._from_own(own.fallback)
             errors = np.sqrt(np.maximum(variances, 0))
-        estimate = Estimate("", own.kind, values, own.means, wald(values, errors, self.settings.conf_level), own.notes)
+        interval = wald(values, errors, self.settings.conf_level, own.df)
+        estimate = Estimate("", own.kind, values, own.means, interval, own.notes, df=own.df)
         if own.draws is not None:
             self._from_draws(estimate, np.transpose(compare(list(own.draws.T), self.comparisons, self.scale)))
         return estimate
@@ -171,7 +203,6 @@ class Estimation:
             draws = np.where(failed[:, None], linear, draws)
             text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed; first-order values stand in."
             estimate.notes.append(Note(text, warn=failed.mean() > 0.05))
-        df = None if self.study.clusters is None else len(draws) - 1
-        estimate.interval = wald(
-            estimate.values, np.sqrt(len(draws) - 1) * draws.std(axis=0), self.settings.conf_level, df
-        )
+        estimate.df = None if self.study.clusters is None else len(draws) - 1
+        errors = np.sqrt(len(draws) - 1) * draws.std(axis=0)
+        estimate.interval = wald(estimate.values, errors, self.settings.conf_level, estimate.df)

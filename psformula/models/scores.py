@@ -21,6 +21,11 @@ class Target:
     overlap: bool = False
 
 
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
 def binary_probabilities(index: Traced, link: Logit) -> list[Traced]:
     plain = raw(index)
     treated, untreated = link.inverse(plain), link.complement(plain)

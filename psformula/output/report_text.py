@@ -147,6 +147,7 @@ def methods(result: Result) -> str:
         _INFERENCE[kind] + f" for {', '.join(labels)}" * (kind != commonest)
         for kind, labels in sorted(by_kind.items(), key=lambda item: item[0] != commonest)
     ]
+    widened = ", ".join(dict.fromkeys(label for label, estimate in estimates if estimate.widened))
     options = {
         "weights": "Sampling weights ({}) entered every fit and mean.",
         "cluster": "Rows with the same {} were treated as one cluster.",
@@ -159,6 +160,8 @@ def methods(result: Result) -> str:
         f"We estimated the {result._estimand_text()}, by {', '.join(cited)}.",
         *(sentence.format(name) for option, sentence in options.items() if (name := cohort.name_of(option))),
         f"The {100 * result.conf_level:g}% intervals come from {', and from '.join(intervals)}." * bool(intervals),
+        f"Those of {widened} were widened by the variance expected of heavily weighted rows that the sample lacks."
+        * bool(widened),
         f"Balance was judged by {measure}"
         + ", and sensitivity to unmeasured confounding by the E-value (VanderWeele and Ding 2017)" * bool(result._scale)
         + ".",

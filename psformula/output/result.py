@@ -94,7 +94,7 @@ class Result(Fitted):
                         "level": level,
                         "reference": reference,
                         **dict(zip(NUMBERS, values, strict=True)),
-                        "inference": estimate.kind,
+                        "inference": estimate.inference,
                         "note": " ".join(note.text for note in estimate.notes),
                         "_where": self._where(subgroup),
                         "_estimate": estimate,

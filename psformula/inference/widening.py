@@ -1,0 +1,119 @@
+"""The variance that a sample hides by missing its rare, heavily weighted rows.
+
+A sample without them has both a shifted estimate and a small error, so no resampling of it can help. But the
+covariates of such rows are seen in the other arms. A working model of the outcome says how much each row would have
+moved the estimate at every level, and the score how likely that level was. The variance so expected, less the one that
+the same model gives at the levels that occurred, is what the sample missed. With a right score that difference
+vanishes in large samples, whether or not the working model is right. The numbers below are set by simulation.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from psformula.estimators.base import Estimator
+from psformula.models.autodiff import raw
+from psformula.models.design import Design
+from psformula.study.stage import Stage
+
+# An error is widened if the sample missed more than this share of its variance.
+LEAST_SHARE = 0.25
+# Past this many standard errors a row counts linearly: its absence shifts the estimate by its mean, not its square.
+LARGE_INFLUENCE = 0.6
+# Nothing is computed unless one row, at some level, could hold this share of that arm's squared weights.
+LEAST_DOMINANCE = 0.05
+WIDENED = "The interval is widened for rare, heavily weighted rows, whose variance this sample understates."
+
+
+class Assignments:
+    """Every row at every level of a discrete exposure. Arrays have shape (K, n)."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.study, self.focal = stage, stage.study, stage.question.target.focal
+        self.design = self.study.propensity.observed
+        self.chances = np.concatenate([raw(p) for p in stage.score.probabilities])
+        self.share = self.study.weights[0] / raw(stage.target).sum()
+        self.weights = self.share * (1 if self.focal is None else self.chances[self.focal]) / self.chances
+        self._outcomes: dict[bool, np.ndarray] = {}
+
+    @cached_property
+    def one_row_can_matter(self) -> bool:
+        squares = np.square(self.weights)
+        return bool((squares.max(axis=1) > LEAST_DOMINANCE * np.vecdot(squares, self.chances)).any())
+
+    def missed(self, estimator: Estimator, slopes: np.ndarray, variances: np.ndarray, sandwich: bool) -> np.ndarray:
+        """What to add to each comparison's variance, given its `slopes` in the levels' means; 0 if it is little."""
+        baseline = estimator.baseline(self.stage)
+        if baseline is None:
+            return np.zeros(len(variances))
+        outcomes = self._working_model(estimator.support.outcome_model)
+        misfit = np.array([outcome - np.ravel(raw(fitted)) for outcome, fitted in zip(outcomes, baseline, strict=True)])
+        hidden = estimator.hidden_noise(self.stage) if sandwich else 0.0
+        missed = np.square(slopes) @ self._missed_noise(self._at_own_level(outcomes), hidden)
+        for k, (slope, variance) in enumerate(zip(slopes, variances, strict=True)):
+            sizes = np.abs(self._influence(slope, misfit))
+            squares = sizes * np.minimum(sizes, LARGE_INFLUENCE * np.sqrt(variance))
+            missed[k] += np.vdot(squares, self.chances) - self._at_own_level(squares).sum()
+        return np.where(missed > LEAST_SHARE * variances, missed, 0)
+
+    def _at_own_level(self, values: np.ndarray) -> np.ndarray:
+        return self.stage.at_own_level(list(values[:, None]))[0]
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        """Less each row's expectation over the levels."""
+        return values - np.einsum("kn,kn->n", self.chances, values)
+
+    def _working_model(self, outcome_model: bool) -> np.ndarray:
+        if outcome_model not in self._outcomes:
+            levels = range(len(self.study.arms))
+            self._outcomes[outcome_model] = np.array([self._fitted_in(level, outcome_model) for level in levels])
+        return self._outcomes[outcome_model]
+
+    def _fitted_in(self, level: int, outcome_model: bool) -> np.ndarray:
+        """Least squares in one arm, on the score's columns and, if there is one, the outcome model's prediction."""
+        regressors, arm, y = self.study.propensity, self.study.arms[level], self.study.y
+        responses = np.concatenate([y, raw(self.stage.predictions[level])]) if outcome_model else y
+        centre = responses[:, arm].mean(axis=1, keepdims=True)
+        own = Design([(regressors.basis.arms[level], regressors.mixes[0] @ regressors.transform)])
+        totals = own.transposed_times(responses[:, arm] - centre)
+        coef = np.linalg.lstsq(own.gram(np.ones((1, own.n)))[0], totals.T, rcond=1e-10)[0]
+        fitted = centre + self.design.times(coef.T)
+        if outcome_model:
+            residual, added = responses - fitted
+            if (size := added[arm] @ added[arm]) > 1e-12 * (residual[arm] @ residual[arm]):
+                return fitted[0] + residual[arm] @ added[arm] / size * added
+        return fitted[0]
+
+    def _missed_noise(self, fitted: np.ndarray, hidden: np.ndarray | float) -> np.ndarray:
+        """For each level: the `hidden` noise, and what a binary outcome's risks imply beyond what its events show."""
+        y = self.study.y[0]
+        missed = hidden * np.square(self.share * (y - fitted))
+        if self.stage.question.family.name == "binomial":
+            risk = fitted.clip(0, 1)
+            missed += np.square(self._at_own_level(self.weights)) * (risk * (1 - risk) - np.square(y - risk))
+        return np.add.reduceat(missed, self.study.sample.bounds[:-1])
+
+    def _influence(self, slope: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+        """What each row's misfit would add to a comparison, at each level."""
+        influence = slope[:, None] * misfit * self.weights
+        if self.focal is not None:
+            influence[self.focal] -= slope @ misfit * self.share
+        influence = self._centred(influence)
+        return influence - self._absorbed_by_score(influence) if self.study.known_scores is None else influence
+
+    @cached_property
+    def _log_odds_slope(self) -> np.ndarray | float:
+        """The derivative of the log odds in the score's linear predictor."""
+        link = self.stage.question.link
+        if link.link == "logit":
+            return 1.0
+        treated = self.chances[1].clip(1e-12, 1 - 1e-12)
+        return link.derivative(link.index_of(treated), treated) / (treated * (1 - treated))
+
+    def _absorbed_by_score(self, influence: np.ndarray) -> np.ndarray:
+        """The regression of `influence` on the score's estimating function, which fitting the score takes away."""
+        covariance = self.design.transposed_times(self.chances[1:] * influence[1:] * self._log_odds_slope)
+        coef = (self.stage.score_fit.inverse[0] @ covariance.ravel()).reshape(covariance.shape)
+        log_odds = np.zeros(influence.shape)
+        log_odds[1:] = self.design.times(coef) * (self._log_odds_slope * self.study.weights)
+        return self._centred(log_odds)
