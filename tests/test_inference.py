@@ -205,3 +205,9 @@ def test_a_long_run_shows_progress_in_a_terminal_only(data, monkeypatch, capsys)
         monkeypatch.setattr("sys.stderr.isatty", lambda terminal=terminal: terminal)
         psf.ate("t ~ x", "y ~ t", data, estimators="ipw", inference="bootstrap", draws=9)
         assert ("bootstrap:" in capsys.readouterr().err) == terminal
+
+
+def test_a_ratio_without_an_upper_limit_says_so(data):
+    data["y"] += 1e-5 - data["y"][data["t"] == 0].mean()
+    row = psf.ate("t ~ x", "y ~ t", data, estimators="naive", scale="ratio").tidy().iloc[0]
+    assert row["conf_high"] == np.inf and "upper limit is infinite" in row["note"]

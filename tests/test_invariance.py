@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import EXPOSURES, assert_same, cohort, fit, numbers
+from helpers import EXPOSURES, assert_same, cohort, fit, numbers, refused
 
 import psformula as psf
 from psformula.estimators.catalogue import CATALOGUE
@@ -114,3 +114,15 @@ def test_the_data_are_never_changed_and_later_edits_do_not_reach_the_result(data
     pd.testing.assert_frame_equal(data, before)
     data.loc[:, "x"] = 0.0
     pd.testing.assert_frame_equal(result.balance().tidy(), balance)
+
+
+@pytest.mark.parametrize(("z", "column"), [("t", "y"), ("t", "x"), ("dose", "y"), ("dose", "dose")])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_extreme_units_give_the_same_answer_or_a_refusal(data, z, column, sign):
+    def in_units(factor):
+        found = fit(data.assign(**{column: data[column] * factor}), f"{z} ~ x + v", f"y ~ {z}")
+        return found / {"y": factor, "dose": 1 / factor, "x": 1}[column]
+
+    assert_same(in_units(10.0 ** (sign * 58)), in_units(1), 1e-6)
+    with refused(f"values of {column} are too"):
+        in_units(10.0 ** (sign * 200))

@@ -209,3 +209,8 @@ def test_every_warning_stands_in_the_printed_table():
     with pytest.warns(psf.PsformulaWarning) as caught:
         result = psf.ate("z ~ x1^2 + x2 + x3", "y ~ z", data, estimators=["ipw", psf.Matching(caliper=0.01)])
     assert len(caught) >= 4 and all(str(warning.message) in " ".join(str(result).split()) for warning in caught)
+
+
+def test_latex_spells_out_the_signs_that_pdflatex_lacks(data):
+    latex = psf.ate("t ~ x", "y ~ t", data.assign(t=np.where(data["t"], "≥5 μg", "none")), estimators="ipw").to_latex()
+    assert r"$\geq$5 $\mu$g" in latex and latex.isascii()

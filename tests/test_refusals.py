@@ -208,3 +208,8 @@ def test_an_arm_with_no_more_rows_than_coefficients_has_no_implied_model(data):
     with refused("3 coefficients for the 3 rows with t = 1"):
         psf.ate("t ~ x + v", "y ~ t", small, estimators="aipw")
     assert np.isfinite(fit(small, "t ~ x + v", estimand="ATT", estimators="aipw")).all()
+
+
+def test_terms_in_the_score_may_not_use_up_the_rows():
+    with refused("6 columns for 6 rows"):
+        psf.ate("dose ~ x", "y ~ dose", cohort(6), estimators="hirano_imbens", inference="naive")

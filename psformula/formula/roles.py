@@ -12,6 +12,8 @@ from psformula.errors import PsformulaError, counted, label_of, listing
 from psformula.formula.cleaning import Values
 
 ExposureKind = Literal["binary", "multi", "continuous"]
+# Errors pass through the fourth power of a dose, and the square of an outcome per unit of it: neither may overflow.
+WIDEST_RANGE = 1e60
 _NOT_EXPOSED = re.compile(
     r"(?:controls?|ctrl|placebo|untreated|unexposed|unvaccinated|no|none|not|never|false|absent|negative"
     r"|sham|usual care)(?:[\W_].*)?|non.+|n|0",
@@ -70,6 +72,20 @@ def _natural_reference(values: Values) -> tuple[int, bool]:
     return (plain[0], len(plain) == 1) if plain else (0, False)
 
 
+def _require_workable_range(label: str, span: float) -> None:
+    if not 1 / WIDEST_RANGE < span < WIDEST_RANGE:
+        raise PsformulaError(
+            f"The values of {label} are too {'large' if span > 1 else 'small'} to compute with.",
+            f"Their range is {span:.3g}, and must lie between {1 / WIDEST_RANGE:.0e} and {WIDEST_RANGE:.0e}.",
+            "Rescale it, or correct the extreme rows.",
+        )
+
+
+def _dose(label: str, values: Values) -> Exposure:
+    _require_workable_range(label, np.ptp(values.data))
+    return Exposure(label, "continuous", values)
+
+
 def read_exposure(
     label: str, values: Values, kind: ExposureKind | None, ordered: bool, reference: Any, focal: Any
 ) -> Exposure:
@@ -77,7 +93,7 @@ def read_exposure(
     numeric = values.levels is None
     many = numeric and len(np.unique(values.data[:500])) > 10
     if many and kind in (None, "continuous"):
-        return Exposure(label, "continuous", values)
+        return _dose(label, values)
     coded = values.categories()
     levels = coded.levels or ()
     found = f"It has {len(levels):,} distinct value(s): {listing(levels, 10)}."
@@ -97,7 +113,7 @@ def read_exposure(
     if (kind == "binary" and len(levels) > 2) or (kind == "continuous" and not numeric):
         raise PsformulaError(f"The exposure {label} is not {kind}.", found, "Recode it, or leave `exposure` out.")
     if kind == "continuous":
-        return Exposure(label, kind, Values(values.data, "number"))
+        return _dose(label, Values(values.data, "number"))
     limits.LEVELS.check(len(levels), f"The exposure {label}")
     base, clear = _natural_reference(coded)
     chosen = None if reference is None else find_level(levels, reference, "reference", label)
@@ -129,12 +145,14 @@ def read_outcome(label: str, values: Values) -> Outcome:
             )
         event = len(levels) - 1 - _natural_reference(coded)[0]
         outcome = Outcome(label, (coded.data == event).astype(float), levels[event])
-    if outcome.data.min() == outcome.data.max():
+    span = np.ptp(outcome.data)
+    if span == 0:
         raise PsformulaError(
             f"The outcome {label} does not vary.",
             "It has one value in every row used.",
             "Check the outcome's coding and which rows were kept.",
         )
+    _require_workable_range(label, span)
     return outcome
 
 

@@ -93,6 +93,9 @@ class Estimation:
             for label, estimator in estimators.items():
                 with suppress(PsformulaError):  # Without a working model there is nothing to widen by.
                     self._widen(estimates[label], estimator)
+        for estimate in estimates.values():
+            if self.scale in ("ratio", "odds_ratio") and np.isinf(np.exp(estimate.interval.high)).any():
+                estimate.notes.append(Note("No interval that bounds the ratio: its upper limit is infinite."))
         return estimates
 
     @cached_property

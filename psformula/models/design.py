@@ -73,8 +73,9 @@ class Basis:
         matrix -= centre[:, None]
         gram = matrix @ matrix.T / n
         spread = np.sqrt(np.diag(gram))
-        if not np.isfinite(spread).all():
-            raise OverflowError(int(np.argmin(np.isfinite(spread))))
+        for k in np.flatnonzero(~np.isfinite(spread) | (spread < 1e-150)):
+            if matrix[k].any():  # Its squares have overflowed or vanished.
+                raise OverflowError(int(k))
         spread[spread <= 1e-14 * np.abs(centre)] = np.inf
         values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
         singular = np.sqrt(np.abs(values))

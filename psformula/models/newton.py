@@ -14,6 +14,8 @@ LONGEST_MOVE = 5.0
 class Problem(Protocol):
     """Estimating equations in a linear predictor, `index`, for R sets of case weights."""
 
+    @property
+    def linear(self) -> bool: ...
     def index(self, coef: np.ndarray) -> np.ndarray: ...
     def score(self, index: np.ndarray) -> np.ndarray: ...
     def hessian(self, index: np.ndarray) -> np.ndarray: ...
@@ -81,7 +83,7 @@ def solve(
             index, inverse, ridge = (x if len(x) == 1 else x[stay] for x in (index, inverse, ridge))
         moved = problem.index(coef + step)
         length = np.ones(len(step))
-        if (fresh.any() or not warm) and np.abs(step).max() > 1e-3:
+        if not problem.linear and (fresh.any() or not warm) and np.abs(step).max() > 1e-3:
             # Long moves would saturate the link, from where Newton's method returns slowly.
             excess = np.abs(moved - index) / (LONGEST_MOVE + np.abs(index))
             length = 1 / np.maximum(excess.reshape(len(step), -1).max(axis=1), 1)

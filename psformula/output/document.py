@@ -19,6 +19,8 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    # Common in labels such as age groups and units, and unknown to pdfLaTeX.
+    **{sign: f"${code}$" for sign, code in zip("≥≤≠−μ", (r"\geq", r"\leq", r"\neq", "-", r"\mu"), strict=True)},
 }
 # Markdown leaves an underscore inside a word alone, and a star or tilde between spaces.
 _MARKDOWN = re.compile(r"[\\`\[\]|$#]|(?<![^\W_])_|_(?![^\W_])|(?<! )[*~]|[*~](?! )")

@@ -49,8 +49,8 @@ class Bases:
             self.made.append((places, Basis(matrix, sample.arms)))
         except OverflowError as error:
             raise PsformulaError(
-                f"The values of {labels[error.args[0]]} are too large to compute with.",
-                "Their squares overflow.",
+                f"The values of {labels[error.args[0]]} are too large or too small to compute with.",
+                "Their squares overflow or vanish.",
                 "Rescale it, or correct the extreme rows.",
             ) from None
         return self.made[-1]

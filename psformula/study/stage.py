@@ -80,6 +80,8 @@ class Stage:
             centred = regressors is not None and regressors.has_intercept
             standard = self.study.once((key, "extras"), lambda: ExtraColumns.choose(equations, centred))
             extras = standard.of(extras)
+            if regressors is not None:
+                self.study.require_room("outcome", regressors, len(extras))
             equations = replace(equations, extras=tuple(map(plain, extras)))
         failure = failure or PsformulaError(
             f"A {family.name} model of the outcome has no solution on these data.",

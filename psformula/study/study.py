@@ -77,13 +77,16 @@ class Study:
     def regressors(self, side: RightSide, model: str) -> Regressors:
         return self._checked(Regressors(self.bases, self.sample.columns(side), self.sample.offset(side)), model)
 
-    def _checked(self, regressors: Regressors, model: str) -> Regressors:
-        if not regressors.kept.any() or regressors.kept.sum() >= self.n:
+    def require_room(self, model: str, regressors: Regressors, extras: int = 0) -> None:
+        if not 0 < regressors.observed.width + extras < self.n:
             raise PsformulaError(
                 f"The {model} model cannot be fitted.",
-                f"It has {counted(len(regressors.columns), 'column')} for {counted(self.n)}.",
+                f"It has {counted(len(regressors.columns) + extras, 'column')} for {counted(self.n)}.",
                 "Give it at least one term, and far fewer columns than rows.",
             )
+
+    def _checked(self, regressors: Regressors, model: str) -> Regressors:
+        self.require_room(model, regressors)
         if regressors.redundant:
             names = listing(regressors.redundant, 8, quote=False)
             self.note(f"Dropped from the {model} model, as constant or redundant: {names}.")
