@@ -47,7 +47,9 @@ def _sizes(study: Study, strains: list[Strain]) -> str:
 
 
 def mark(study: Study) -> Note:
-    instead = 'aipw, or estimand="ATO"' if study.discrete else "ps_regression or g_estimation"
+    instead = (
+        'estimand="ATO", or aipw with a sound outcome model' if study.discrete else "ps_regression or g_estimation"
+    )
     return Note(f"Poor overlap: this estimate and its interval cannot be trusted. Prefer {instead}.")
 
 

@@ -26,6 +26,8 @@ from psformula.models.autodiff import Traced, raw, total
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
+# Past this, matching covered 93% without widening, and cutting strata for it would add a sixth to its time.
+MOST_ROWS_TO_WIDEN = 20_000
 _DISTANCES = {"score": "the score", "logit": "the logit of the score", "mahalanobis": "the Mahalanobis distance"}
 
 
@@ -133,7 +135,8 @@ class Matching(Estimator):
         return bool((matches.matched == matches.target).all())
 
     def baseline(self, stage: Stage) -> list[np.ndarray] | None:
-        return Stratification().baseline(stage) if self._amounts_to_weighting(stage) else None
+        wanted = stage.study.n <= MOST_ROWS_TO_WIDEN and self._amounts_to_weighting(stage)
+        return Stratification().baseline(stage) if wanted else None
 
     def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
         study = stage.study
@@ -167,7 +170,7 @@ class Matching(Estimator):
         """
         study, weights = stage.study, self.matches(stage).weights
         size, means = total(stage.target), []
-        for level, (arm, model) in enumerate(zip(study.arms, self.baseline(stage) or (), strict=True)):
+        for level, (arm, model) in enumerate(zip(study.arms, Stratification().baseline(stage) or (), strict=True)):
             residual = weights * (study.y - model) * (study.codes == level)
             linear = stage.average(model) + total(stage.weights * stage.score_correction, residual) / size
             means.append(linear - raw(linear) + np.average(study.y[0, arm], weights=weights[arm]))

@@ -52,8 +52,12 @@ def cells():
             for estimand in ("ATE", "ATT"):
                 yield binary_cell(group, name, designs.Binary(strength, outcome), estimand)
         yield Cell(group, "dose", designs.Dose(explained), (FOUR, "y ~ z"), 1)
-    levels = partial(psf.ate, FOUR, "y ~ z", at=["c"])
-    yield Cell("Good overlap", "three levels", designs.three_levels, levels, 2)
+        levels = partial(designs.three_levels, strength=strength)
+        yield Cell(group, "three levels", levels, partial(psf.ate, FOUR, "y ~ z", at=["c"]), 2)
+    curved, robust = partial(designs.awkward, outcome="curved", strength=2), SCORE_ONLY + DOUBLY_ROBUST
+    yield Cell(
+        "Poor overlap", "curved outcome, ATT", curved, partial(psf.ate, FOUR, "y ~ z", estimand="ATT"), 1, robust
+    )
     for estimand in ("ATE", "ATT"):
         yield binary_cell("Rare exposure", "20 covariates", designs.Binary(1, "constant", 20, -3.2), estimand)
     right, wrong = "u1 + u2 + u3 + u4", "x1 + x2 + x3 + x4"
@@ -65,6 +69,13 @@ def cells():
     ):
         formulas = (f"z ~ {score}", f"y ~ z + {outcome}")
         yield Cell("Kang and Schafer", name, psf.datasets.kang_schafer, formulas, 10, valid)
+    for outcome in ("curved", "skewed"):
+        for estimand in ("ATE", "ATT"):
+            design, analysis = (
+                partial(designs.awkward, outcome=outcome),
+                partial(psf.ate, FOUR, "y ~ z", estimand=estimand),
+            )
+            yield Cell("Awkward outcomes", f"{outcome}, {estimand}", design, analysis, 1, robust)
 
 
 def remedies():
@@ -72,7 +83,7 @@ def remedies():
     poor = designs.Binary(2.5, "varying")
     call = partial(psf.ate, FOUR, "y ~ z", estimators=["ipw", "aipw"], draws=400)
     kinds = {kind: partial(call, inference=kind) for kind in KINDS}
-    analyses = kinds | {"auto, for the ATO": partial(call, estimand="ATO")}
+    analyses = kinds | {"auto": call, "auto, for the ATO": partial(call, estimand="ATO")}
     yield Cell("Remedies", "varying effect", poor, analyses, designs.true_effects(poor))
     yield Cell("Remedies", "dose", designs.Dose(0.4), {k: partial(f, estimators="ipw") for k, f in kinds.items()}, 1)
 
@@ -84,9 +95,10 @@ def run(cell, n, replicates, cache):
     study = psf.simulate(
         cell.generate, cell.analyses, truth=cell.truth, n=n, replicates=replicates, seed=2027, n_jobs=-1
     )
-    jackknifed = study.replicates_table.query("inference == 'jackknife'")["estimator"].value_counts()
     found = study.tidy().assign(group=cell.group, name=cell.name, valid=study["estimator"].isin(cell.valid))
-    found["jackknifed"] = found["estimator"].map(jackknifed).fillna(0)
+    rows = study.replicates_table
+    for word in ("jackknife", "widened"):
+        found[word] = found["estimator"].map(rows["inference"].str.contains(word).groupby(rows["estimator"]).sum())
     if path:
         found.to_csv(path, index=False)
     return found
@@ -102,10 +114,10 @@ def coverage_tables(study):
                 for r in by_name.itertuples()
             ]
             ipw = by_name.loc["ipw"]
-            shares = [f"{100 * ipw[key] / ipw['replicates']:.0f}" for key in ("jackknifed", "marked")]
+            shares = [f"{100 * ipw[key] / ipw['replicates']:.0f}" for key in ("jackknife", "widened", "marked")]
             lines.append([name, f"{n:,}", *texts, *shares, f"{by_name['failed'].max():.0f}"])
         yield f"### {group}"
-        yield table(["cell", "rows", *SHORT, "jack.", "marked", "failed"], lines)
+        yield table(["cell", "rows", *SHORT, "jack.", "wide", "marked", "failed"], lines)
 
 
 def remedy_table(study):
@@ -119,7 +131,7 @@ def remedy_table(study):
 
 def picture(study):
     groups = list(study[study["valid"]].groupby("group", sort=False))
-    figure = Figure(figsize=(10, 4.4), layout="constrained")
+    figure = Figure(figsize=(11, 4.4), layout="constrained")
     for ax, (group, rows) in zip(figure.subplots(1, len(groups), sharey=True, sharex=True), groups, strict=True):
         ax.axvspan(93, 97, color="0.9")
         for k, (n, marker) in enumerate(zip(SIZES, "xo|", strict=True)):

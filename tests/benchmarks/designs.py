@@ -53,12 +53,23 @@ def true_effects(design):
     return {name: float(np.average(treated - untreated, weights=tilt)) for name, tilt in tilts.items()}
 
 
-def three_levels(n, rng):
+def three_levels(n, rng, strength=1):
     """Levels b and c add 1 and 2."""
     x = rng.standard_normal((n, 4))
     log_odds = np.outer(x @ EXPOSURE_SLOPES, [0, 0.7, -0.5]) + np.outer(x[:, 3], [0, 0, 0.3])
-    z = (log_odds + rng.gumbel(size=(n, 3))).argmax(axis=1)
+    z = (strength * log_odds + rng.gumbel(size=(n, 3))).argmax(axis=1)
     return frame(x, z=np.array(["a", "b", "c"])[z], y=rng.normal(x @ OUTCOME_SLOPES + z))
+
+
+def awkward(n, rng, outcome, strength=1):
+    """Covariates that are not normal, and an outcome that is not linear in them. The exposure adds 1."""
+    x = np.column_stack([rng.normal(size=n), rng.uniform(-2, 2, n), rng.gamma(9, 1 / 3, n) - 3, rng.random(n) < 0.3])
+    z = rng.binomial(1, expit(strength * x @ [0.6, -0.4, 0.5, 0.6] - 0.6))
+    if outcome == "curved":
+        untreated = rng.normal(3 * x[:, 0] + x[:, 2] ** 2 + 2 * np.sin(x[:, 1]) + 2 * x[:, 0] * x[:, 3])
+    else:
+        untreated = rng.lognormal(x @ [0.3, 0.1, 0.2, 0.3], 0.6)
+    return frame(x, z=z, y=untreated + z)
 
 
 @dataclass(frozen=True)
