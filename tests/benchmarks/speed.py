@@ -279,7 +279,8 @@ def features():
             "plot(), saved": partial(drawn, result.plot),
             "report()": partial(result.report, Path(folder.name, "report.html")),
         }
-        columns.append(["" if call is None else duration(timed(call, 0.3, least=1)[0]) for call in calls.values()])
+        runs = 1 if columns else 2  # A first call also pays for imports.
+        columns.append(["" if call is None else duration(timed(call, 0.3, runs)[0]) for call in calls.values()])
         print(size, dict(zip(calls, columns[-1], strict=True)), flush=True)
     jackknife = duration(timed(partial(Problem(500, 5).tidy, inference="jackknife"))[0])
     study = partial(
