@@ -136,7 +136,7 @@ class Matching(Estimator):
 
     def baseline(self, stage: Stage) -> list[np.ndarray] | None:
         wanted = stage.study.n <= MOST_ROWS_TO_WIDEN and self._amounts_to_weighting(stage)
-        return Stratification().baseline(stage) if wanted else None
+        return Stratification().stratum_means(stage) if wanted else None
 
     def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
         study = stage.study
@@ -170,7 +170,7 @@ class Matching(Estimator):
         """
         study, weights = stage.study, self.matches(stage).weights
         size, means = total(stage.target), []
-        for level, (arm, model) in enumerate(zip(study.arms, Stratification().baseline(stage) or (), strict=True)):
+        for level, (arm, model) in enumerate(zip(study.arms, Stratification().stratum_means(stage), strict=True)):
             residual = weights * (study.y - model) * (study.codes == level)
             linear = stage.average(model) + total(stage.weights * stage.score_correction, residual) / size
             means.append(linear - raw(linear) + np.average(study.y[0, arm], weights=weights[arm]))

@@ -65,18 +65,18 @@ def score_strata(stage: Stage, level: int, count: int | None = None, replicate: 
     return merged(strata, sizes.reshape(-1, levels)[:, compared], LEAST_PER_ARM)
 
 
-def _outcome(stage: Stage, strata: np.ndarray) -> np.ndarray:
-    """The outcome to average within `strata`.
+def _jackknife_outcome(stage: Stage, strata: np.ndarray) -> np.ndarray:
+    """The outcome for the jackknife to average within `strata`.
 
     Leaving rows out of a cell of m overstates the variance of its mean by m / (m - 1), unless that also takes weight
-    from their stratum. Cells are small, so for the jackknife, outcomes are drawn towards their cell's mean by just
-    enough to cancel the excess. In small data it is kept, since it offsets the bias of their wide strata.
+    from their stratum. Cells are small, so outcomes are drawn towards their cell's mean by just enough to cancel the
+    excess. In small data it is kept, since it offsets the bias of their wide strata.
     """
     study = stage.study
-    if stage.kind != "jackknife" or study.n < SMALL_DATA:
+    if study.n < SMALL_DATA:
         return study.y
     cells = strata * len(study.arms) + study.codes
-    means = (np.bincount(cells, study.weights[0] * study.y[0]) / np.bincount(cells, study.weights[0]))[cells]
+    means = Cells.of(stage, strata, study.weights).means[0, strata, study.codes]
     focal = stage.question.target.focal
     in_target = (study.codes == focal) | (focal is None)
     weight_kept = 1 - in_target / np.bincount(strata, in_target)[strata]
@@ -139,13 +139,20 @@ class Stratification(Estimator):
         weights = stage.weights * (
             1 + 0 * stage.score.probabilities[0][:, :1] if restratified else stage.score_correction
         )
-        averages = [Cells.of(stage, s, weights, _outcome(stage, s)).average() for s in self.partitions(stage)]
+        averages = []
+        for k, strata in enumerate(self.partitions(stage)):
+            y = None
+            if stage.kind == "jackknife":
+                y = stage.study.once((self, k, "outcome"), partial(_jackknife_outcome, stage, strata))
+            averages.append(Cells.of(stage, strata, weights, y).average())
         return by_level(averages[0]) if len(averages) == 1 else [a[:, z] for z, a in enumerate(averages)]
 
     def baseline(self, stage: Stage) -> list[np.ndarray] | None:
         """Only small strata amount to weighting by the score."""
-        if self.strata is not None:
-            return None
+        return self.stratum_means(stage) if self.strata is None else None
+
+    def stratum_means(self, stage: Stage) -> list[np.ndarray]:
+        """For each level, its mean outcome in every row's stratum."""
         partitions = self.partitions(stage)
         means = [Cells.of(stage, strata, stage.study.weights).means[0, strata] for strata in partitions]
         return list(means[0].T) if len(means) == 1 else [by_row[:, z] for z, by_row in enumerate(means)]
