@@ -16,7 +16,7 @@ from psformula.output.overlap import Overlap
 from psformula.output.result import Result
 from psformula.simulation import Simulation, simulate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "IPW",
     "Balance",

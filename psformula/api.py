@@ -3,13 +3,14 @@
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from psformula.analysis.options import DesignOptions, full_question, read_settings
+from psformula.analysis.options import DesignOptions, full_question, read_family, read_settings
 from psformula.analysis.subgroup import analyse, by_subgroup
 from psformula.diagnostics import sensitivity
 from psformula.errors import Note, PsformulaWarning, counted, is_number, require, require_choice, require_positive
@@ -38,6 +39,7 @@ def ate(
     estimand: str | None = None,
     scale: Scale = "difference",
     family: Any = None,
+    event: Any = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     reference: Any = None,
@@ -49,7 +51,7 @@ def ate(
     by: str | None = None,
     trim: Trim | None = None,
     inference: Inference = "auto",
-    draws: int = 2000,
+    draws: int | None = None,
     seed: int | None = None,
     conf_level: float = 0.95,
     n_jobs: int | None = None,
@@ -65,7 +67,7 @@ def ate(
         ``"y ~ treat"`` only names the contrast: estimators that need an outcome model then cross the
         exposure with the propensity terms. With covariates, it is the outcome model as written.
     data : DataFrame
-        From pandas, polars or Arrow. It is never changed. Rows with a gap in a column in use are dropped.
+        From pandas, polars or Arrow. It is never changed. Rows where a term has no value are dropped.
     estimators : optional
         A name, a configured estimator, a list of these, a dict from row label to either, or ``"all"``.
     estimand : {"ATE", "ATT", "ATC", "ATO"}, default "ATE"
@@ -74,7 +76,9 @@ def ate(
         How the average potential outcomes are compared.
     family : str or statsmodels family, optional
         ``"gaussian"``, ``"binomial"``, ``"poisson"`` or ``"gamma"`` (with a log link). By default binomial
-        for an outcome of 0 and 1 or of two labels, else gaussian.
+        for an event, poisson for a rate such as ``events ~ treat + offset(log(years))``, else gaussian.
+    event : optional
+        The outcome's value that is the event. Two numbers other than 0 and 1 need it, or ``family="gaussian"``.
     link : {"logit", "probit", "cloglog"}, default "logit"
         Of a binary exposure's model.
     exposure : {"binary", "multi", "continuous"}, optional
@@ -88,7 +92,7 @@ def ate(
         level or, for a dose, the slope per unit.
     scores : optional
         Known scores in place of fitted ones: a column name, an array or one number. Several levels need
-        a column each; for a dose, give its expected value.
+        a column each; for a dose, give its expected value. A dict such as ``{"drug": "p"}`` names their levels.
     weights, cluster, by : str, optional
         Columns of sampling weights, cluster labels and subgroups.
     trim : (float, float) or "crump", optional
@@ -96,7 +100,7 @@ def ate(
     inference : {"auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"}
         ``"auto"`` is the sandwich, or the jackknife where the data are too thin for it, widened if
         the sample lacks its most heavily weighted rows. ``"naive"`` treats the score as known.
-    draws : int
+    draws : int, default 2000
         Bootstrap replicates or posterior draws.
     seed : int, optional
         By default a fresh one, which the result records.
@@ -115,7 +119,9 @@ def ate(
     options = DesignOptions(estimand, link, exposure, reference, focal, scores, weights, cluster, by, trim)
     settings = read_settings(inference, draws, seed, conf_level, n_jobs)
     require_choice("scale", scale, SCALES)
-    return _analyse(propensity, outcome, data, caller_names(), select(estimators), options, settings, family, scale, at)
+    return _analyse(
+        propensity, outcome, data, caller_names(), select(estimators), options, settings, family, event, scale, at
+    )
 
 
 def apo(
@@ -126,6 +132,7 @@ def apo(
     estimators: Choice = None,
     estimand: str | None = None,
     family: Any = None,
+    event: Any = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     focal: Any = None,
@@ -136,7 +143,7 @@ def apo(
     by: str | None = None,
     trim: Trim | None = None,
     inference: Inference = "auto",
-    draws: int = 2000,
+    draws: int | None = None,
     seed: int | None = None,
     conf_level: float = 0.95,
     n_jobs: int | None = None,
@@ -157,7 +164,9 @@ def apo(
     """
     options = DesignOptions(estimand, link, exposure, None, focal, scores, weights, cluster, by, trim)
     settings = read_settings(inference, draws, seed, conf_level, n_jobs)
-    return _analyse(propensity, outcome, data, caller_names(), select(estimators), options, settings, family, None, at)
+    return _analyse(
+        propensity, outcome, data, caller_names(), select(estimators), options, settings, family, event, None, at
+    )
 
 
 def propensity(
@@ -214,6 +223,7 @@ def evalue(
     """
     require_choice("scale", scale, SCALES)
     require_positive("sd", sd)
+    require(not rare or scale != "difference", "rare", rare, "it only for a ratio")
     require(
         (sd is None) != (scale == "difference"), "sd", sd, 'the outcome\'s SD with scale="difference", and only then'
     )
@@ -252,21 +262,32 @@ def _analyse(
     options: DesignOptions,
     settings: Settings,
     family: Any,
+    event: Any,
     scale: str | None,
     at: Any,
 ) -> Result:
     formula, earlier = first, first._cohort if isinstance(first, Propensity) else None
     if earlier is not None:
         formula, options = earlier.formulas.propensity_text, options.over(first._options)
-        caller = ChainMap(earlier.scope.borrowed, caller)  # type: ignore[arg-type]
+        caller = ChainMap(earlier.borrowed, caller)  # type: ignore[arg-type]
     require(outcome is not None, "outcome", outcome, 'a formula such as "y ~ treat"')
-    table = earlier.table if earlier is not None and data is None else Table(data)
+    own_data = earlier is not None and (data is None or data is earlier.table.source)
+    table, family = earlier.current_table() if earlier and own_data else Table(data), read_family(family)
+    columns = replace(
+        _columns(options, selection),
+        event=event,
+        family=family and (family.name, family.link),
+        earlier=None if earlier is None else earlier.exposure,
+    )
     with np.errstate(all="ignore"):
-        cohort = Cohort(formula, outcome, table, caller, _columns(options, selection))
+        cohort = Cohort(formula, outcome, table, caller, columns)
         if earlier is not None and cohort.n != earlier.n:
             text = f"The score was refitted on the {counted(cohort.n)} of this analysis; its design had {earlier.n:,}."
             cohort.notes.append(Note(text, warn=True))
-        question, comparisons = full_question(cohort, options, family, scale, at)
+        elif earlier is not None and not own_data and (changes := table.changes_from(earlier.table, earlier.used)):
+            cohort.notes.append(Note(f"The score was refitted on `data`, which is not its design's. {changes}.", True))
+        with cohort.explaining_errors():
+            question, comparisons = full_question(cohort, options, family, scale, at)
         run = partial(
             analyse, selection=selection, comparisons=comparisons, settings=settings, was_trimmed=bool(options.trim)
         )

@@ -32,7 +32,7 @@ class Note(NamedTuple):
 def label_of(value: Any) -> str:
     """A data value as text, with whole numbers written as ``1``, never ``1.0``."""
     if isinstance(value, float | np.floating):
-        return f"{value:.15g}"
+        return f"{value:z.0f}" if 1e15 <= abs(float(value)) < 2**63 else f"{value:z.15g}"
     return str(value)
 
 

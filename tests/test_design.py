@@ -40,7 +40,7 @@ def test_balance_has_each_variable_then_the_derived_terms(data):
     assert names == [
         *["cost", "k=1", "k=2", "k=3", "k=4", "k=5", "v", "g=east", "g=north", "g=west", "x", "event", "site"],
         *["log(cost)", "I(v > 0)", "g[east]:x", "g[north]:x", "g[west]:x", "I(x^2)"],
-        *["cut(site, 2)=(-0.059,29.5]", "cut(site, 2)=(29.5,59]"],
+        *["cut(site, 2)=(-0.059,29.5]", "cut(site, 2)=(29.5,59.1]"],
     ]
     assert {"unadjusted", "matching", "stratification", "aipw"} < set(table["estimator"])
     assert "regression" not in set(table["estimator"])

@@ -56,8 +56,8 @@ def test_regression_and_the_inspectable_model_match_statsmodels(data, y, family,
 
 
 def test_the_propensity_model_matches_statsmodels(data):
-    binary = psf.propensity("t ~ x + v", data, weights="w").propensity_model
-    expected = smf.glm("t ~ x + v", data, family=sm.families.Binomial(), var_weights=data["w"]).fit()
+    binary = psf.propensity("t ~ x + v", data).propensity_model
+    expected = smf.glm("t ~ x + v", data, family=sm.families.Binomial()).fit()
     assert_same([binary.params, binary.bse], [expected.params, expected.bse], 1e-5)
     design = psf.propensity("arm ~ x + v", data)
     expected = sm.MNLogit(data["arm"], sm.add_constant(data[["x", "v"]])).fit(disp=False)

@@ -180,8 +180,8 @@ def test_terms_that_mix_the_exposures_of_rows_are_refused(data, term):
 
 
 def test_offsets_have_no_coefficient(data):
-    model = smf.glm("count ~ t + x", data, family=sm.families.Poisson(), offset=np.log(data["k"])).fit(tol=1e-13)
-    result = psf.apo("t ~ x", "count ~ t + x + offset(log(k))", data, family="poisson", estimators="regression")
+    model = smf.glm("event ~ t + x", data, family=sm.families.Binomial(), offset=np.log(data["k"])).fit(tol=1e-13)
+    result = psf.apo("t ~ x", "event ~ t + x + offset(log(k))", data, family="binomial", estimators="regression")
     expected = [model.predict(data.assign(t=t), offset=np.log(data["k"])).mean() for t in (0, 1)]
     assert_same(numbers(result)[:, 0], expected)
     assert_same(result.outcome_model.params, model.params, 1e-6)

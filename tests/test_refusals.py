@@ -27,7 +27,7 @@ import psformula as psf
         ("t ~ x", "g ~ t", {}, "more than two labels"),
         ("t ~ x", "I(0 * y) ~ t", {}, "does not vary"),
         ("t ~ x", "cbind(y, k) ~ t", {}, "one column"),
-        ("t ~ x", "I(event + 1) ~ t", {"family": "binomial"}, "between 0 and 1"),
+        ("t ~ x", "count ~ t", {"family": "binomial"}, "between 0 and 1"),
         ("t ~ x", "y ~ t", {"family": "gamma"}, "above 0"),
         ("t ~ x", "y ~ t", {"family": "logistic"}, "family"),
         ("t ~ x", "y ~ t", {"scale": "odds_ratio"}, "not binary"),
@@ -176,6 +176,10 @@ for propensity, outcome, options in [
     ("t ~ x1", "x0 ~ t * factor(many)", {"estimators": "regression"}),
     ("t ~ " + "*".join(names), "x0 ~ t", {}),
     ("t ~ (" + "+".join(names) + ")^9", "x0 ~ t", {}),
+    ("t ~ C(x1, contr.sum)", "x0 ~ t", {}),
+    ("t ~ interaction(x1, many)", "x0 ~ t", {}),
+    ("t ~ cr(x1, 1900)", "x0 ~ t", {}),
+    ("t ~ I(many %in% 1:1e10)", "x0 ~ t", {}),
     ("t ~ poly(x1, 1e9)", "x0 ~ t", {}),
     ("t ~ bs(x1, df=1900)", "x0 ~ t", {}),
     ("factor(many) ~ x1", "x0 ~ many", {}),
@@ -194,7 +198,7 @@ for propensity, outcome, options in [
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with an rlimit")
 def test_input_past_a_limit_is_refused_before_memory_is_taken():
     run = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], capture_output=True, text=True, check=False)
-    assert [line[:9] for line in run.stdout.splitlines()] == ["Too many "] * 12, run.stdout + run.stderr
+    assert [line[:9] for line in run.stdout.splitlines()] == ["Too many "] * 16, run.stdout + run.stderr
 
 
 def test_more_columns_than_rows():

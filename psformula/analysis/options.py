@@ -1,5 +1,6 @@
 """The front door's options, checked and turned into a question about the data."""
 
+import copy
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,7 +14,7 @@ from psformula.errors import PsformulaError, is_number, listing, require, requir
 from psformula.estimators.base import ESTIMANDS, EXPOSURES
 from psformula.formula.cohort import Cohort
 from psformula.formula.roles import Exposure, Outcome
-from psformula.formula.scope import EXPOSURE
+from psformula.formula.tree import EXPOSURE
 from psformula.inference.contrasts import Comparison
 from psformula.inference.estimates import INFERENCE, Settings
 from psformula.models.families import FAMILIES, LINKS, Family, from_statsmodels
@@ -23,6 +24,14 @@ from psformula.study.study import Question
 
 GRID_POINTS, GRID_RANGE = 20, (0.05, 0.95)
 SLOPE_STEP = 1e-4
+DRAWS = 2000
+_ESTIMANDS_ELSEWHERE = {
+    **dict.fromkeys(("ATET", "TOT", "ETT"), '"ATT", as it is called here'),
+    **dict.fromkeys(("ATU", "ATEU", "ATENT", "ATNT"), '"ATC", as it is called here'),
+    **dict.fromkeys(("POMEANS", "POM", "APO"), "the same formulas to psf.apo()"),
+    **dict.fromkeys(("OVERLAP", "OW"), '"ATO", as it is called here'),
+    "CATE": 'by="column", for the effect in each group',
+}
 
 #: Where calls without a `seed` get one; `simulate` sets it so that a whole study follows from its seed.
 SEED_SOURCE: ContextVar[np.random.Generator | None] = ContextVar("seed source", default=None)
@@ -44,6 +53,9 @@ class DesignOptions:
     trim: Any = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "scores", copy.deepcopy(self.scores))  # A design keeps them as they were.
+        if isinstance(self.estimand, str) and (instead := _ESTIMANDS_ELSEWHERE.get(self.estimand.upper())):
+            require(False, "estimand", self.estimand, instead)
         if self.estimand is not None:
             require_choice(
                 "estimand", self.estimand.upper() if isinstance(self.estimand, str) else self.estimand, ESTIMANDS
@@ -84,11 +96,12 @@ def check_jobs(n_jobs: Any) -> None:
 
 def read_settings(inference: Any, draws: Any, seed: Any, conf_level: Any, n_jobs: Any) -> Settings:
     require_choice("inference", inference, INFERENCE)
+    draws_given, draws = draws is not None, DRAWS if draws is None else draws
     require_whole("draws", draws, 2)
     limits.DRAWS.check(draws)
     require(is_number(conf_level) and 0 < conf_level < 1, "conf_level", conf_level, "a share such as 0.95")
     check_jobs(n_jobs)
-    return Settings(inference, int(draws), fresh_seed(seed), float(conf_level), n_jobs)
+    return Settings(inference, int(draws), fresh_seed(seed), float(conf_level), n_jobs, draws_given)
 
 
 def design_question(exposure: Exposure, options: DesignOptions) -> Question:
@@ -102,9 +115,9 @@ def design_question(exposure: Exposure, options: DesignOptions) -> Question:
     target = Target(overlap=estimand == "ATO")
     if estimand in ("ATT", "ATC"):
         target = Target(_focal_level(exposure, estimand, focal))
-    return Question(
-        estimand, target, LINKS[link], points=tuple(range(len(exposure.levels))), reference=exposure.reference
-    )
+    given = frozenset(name for name in ("link", "scores") if getattr(options, name) is not None)
+    points = tuple(range(len(exposure.levels)))
+    return Question(estimand, target, LINKS[link], points=points, reference=exposure.reference, given=given)
 
 
 def _focal_level(exposure: Exposure, estimand: str, focal: Any) -> int:
@@ -125,18 +138,23 @@ def _focal_level(exposure: Exposure, estimand: str, focal: Any) -> int:
     return treated if estimand == "ATT" else 1 - treated
 
 
-def read_family(family: Any, outcome: Outcome) -> Family:
+def read_family(family: Any) -> Family | None:
     if family is None:
-        return FAMILIES["gaussian" if outcome.event is None else "binomial"]
+        return None
     if isinstance(family, str):
         require_choice("family", family.lower(), list(FAMILIES))
-        chosen = FAMILIES[family.lower()]
-    else:
-        from statsmodels.genmod import families
+        return FAMILIES[family.lower()]
+    from statsmodels.genmod import families
 
-        family = family() if isinstance(family, type) and issubclass(family, families.Family) else family
-        require(isinstance(family, families.Family), "family", family, f"{listing(FAMILIES)} or a statsmodels family")
-        chosen = from_statsmodels(family)
+    family = family() if isinstance(family, type) and issubclass(family, families.Family) else family
+    require(isinstance(family, families.Family), "family", family, f"{listing(FAMILIES)} or a statsmodels family")
+    return from_statsmodels(family)
+
+
+def _family_for(outcome: Outcome, chosen: Family | None) -> Family:
+    chosen = (
+        chosen or FAMILIES["poisson" if outcome.time is not None else "binomial" if outcome.is_risk else "gaussian"]
+    )
     low, high = outcome.data.min(), outcome.data.max()
     needs = {"gaussian": (True, ""), "binomial": (low >= 0 and high <= 1, "between 0 and 1")}
     needs |= dict.fromkeys(("gamma", "inversegaussian"), (low > 0, "above 0"))
@@ -151,17 +169,21 @@ def read_family(family: Any, outcome: Outcome) -> Family:
 
 
 def full_question(
-    cohort: Cohort, options: DesignOptions, family: Any, scale: Any, at: Any
+    cohort: Cohort, options: DesignOptions, family: Family | None, scale: Any, at: Any
 ) -> tuple[Question, list[Comparison]]:
     """The question of `ate` or, with no `scale`, of `apo`, and the rows that each estimator gets."""
     exposure, outcome, contrasts = cohort.exposure, cohort.outcome, scale is not None
     assert outcome is not None
     if contrasts:
-        risks = outcome.data.min() >= 0 and outcome.data.max() <= 1
+        risks = outcome.data.min() >= 0 and outcome.data.max() <= 1 and outcome.time is None
         require(
-            scale != "odds_ratio" or risks, "scale", scale, f'"difference" or "ratio": {outcome.label} is not binary'
+            scale != "odds_ratio" or risks,
+            "scale",
+            scale,
+            f'"difference" or "ratio": {outcome.label} is not binary, or is a rate',
         )
-    question = replace(design_question(exposure, options), family=read_family(family, outcome), scale=scale)
+    question = replace(design_question(exposure, options), family=_family_for(outcome, family), scale=scale)
+    question = replace(question, given=question.given | ({"family"} if family else set()))
     values: Any = (
         None
         if at is None
@@ -207,7 +229,7 @@ def _comparisons(chosen: Any, base: int | None, labels: tuple[Any, ...], at: Any
 def _slope_points(cohort: Cohort) -> tuple[tuple[Point, ...], float]:
     for side in (cohort.formulas.outcome_terms, *cohort.formulas.score_terms.values()):
         for expression in side.expressions:
-            if EXPOSURE in expression.inputs and expression.may_jump(cohort.scope):
+            if EXPOSURE in expression.inputs and expression.may_jump:
                 raise PsformulaError(
                     "The effect has no slope per unit.",
                     f"The term {expression.label} changes in steps.",

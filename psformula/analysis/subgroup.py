@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from psformula import limits
+from psformula.analysis.unused import unused_by
 from psformula.diagnostics import screening
 from psformula.diagnostics.overlap import strains
 from psformula.errors import Note, PsformulaError
@@ -42,8 +43,9 @@ def by_subgroup(
     """`analyse` on each subgroup's own study. Unless `strict`, one that fails keeps its place."""
 
     def run(rows: np.ndarray | None) -> Subgroup:
-        study = Study(Sample(cohort, rows), question)
-        return analyse(study if trim is None else trimmed(study, trim))
+        with cohort.explaining_errors():
+            study = Study(Sample(cohort, rows), question)
+            return analyse(study if trim is None else trimmed(study, trim))
 
     by = cohort.group("by")
     if by is None:
@@ -89,6 +91,9 @@ def analyse(
     study: Study, selection: Selection, comparisons: Sequence[Comparison], settings: Settings, was_trimmed: bool
 ) -> Subgroup:
     study.sample.columns(study.cohort.formulas.outcome_terms)  # A faulty formula is an error, whoever would use it.
+    if (by := study.cohort.group("by")) is not None:
+        stream = np.random.SeedSequence(settings.seed, spawn_key=(int(by.data[study.sample.rows[0]]),))
+        settings = settings._replace(seed=int(stream.generate_state(1)[0]))
     estimators, strict = selection.applicable(study)
     supports = [estimator.support_in(study) for estimator in estimators.values()]
     with trace(study.weights) as weights:
@@ -107,10 +112,13 @@ def analyse(
             estimate.marked = poor_overlap and support.fails_under_poor_overlap(study)
             if estimate.marked:
                 estimate.notes.append(screening.mark(study))
+            estimate.notes += unused_by(estimators[label], study)
             if support.compares_like_rows:
                 estimate.notes += screening.comparison_note(stage, estimators[label])
             if was_trimmed:
                 estimate.estimand += " (trimmed)"
             if study.clusters is None:
                 estimate.influence = None
+    if settings.draws_given and all(e.draws is None or e.kind == "jackknife" for e in estimates.values()):
+        notes.append(Note('`draws` is not used: no row is drawn at random. For that, pass inference="bootstrap".'))
     return Subgroup(None, study, estimators, estimates, [*study.notes, *notes])

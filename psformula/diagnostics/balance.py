@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from psformula.diagnostics.covariates import Covariate
+from psformula.diagnostics.covariates import Covariate, covariates
 from psformula.models.autodiff import raw
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
 IMBALANCE = 0.1
 VARIANCE_RATIO_LIMIT = 2.0
+#: How many times smaller than the plain SD of all rows the screen allows an SMD's denominator to be.
+WIDEST_SD_RATIO = 5
 
 
 class Summary(NamedTuple):
@@ -112,6 +114,12 @@ class _Differences:
         everyone = stage.study.weights * (raw(stage.balancing) if stage.question.target.overlap else 1)
         self.whole = Weightings(everyone, [slice(None)])
 
+    def sizes(self, covariate: Covariate) -> np.ndarray:
+        """Each category's largest absolute SMD under the last weighting."""
+        means, variances, _ = self.weightings.summary(covariate)
+        spread = self._spread(covariate, variances[0])
+        return np.where(spread > 0, np.ptp(means[-1], axis=0) / spread, 0)
+
     def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
         """Each column, of shape (weightings, pairs, categories)."""
         means, variances, two_valued = self.weightings.summary(covariate)
@@ -176,6 +184,9 @@ class _Correlations:
         dose = weightings.summary(Covariate("", stage.study.sample.dose))
         self.centred, self.variance = stage.study.sample.dose - dose.means[:, 0], dose.variances[0]
 
+    def sizes(self, covariate: Covariate) -> np.ndarray:
+        return np.abs(self.of(covariate)["correlation"][-1, 0])
+
     def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
         spread = np.sqrt(self.weightings.summary(covariate).variances[0] * self.variance)
         covariance = self.weightings.means(covariate, self.centred) / self.weightings.freedom[:, :, None]
@@ -185,25 +196,35 @@ class _Correlations:
 
 
 def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[str, float]:
-    """The propensity design's least balanced column, with its SMD or correlation: a screen in one pass."""
-    study, model = stage.study, stage.study.propensity
-    weights, loadings = (study.weights * balancing)[0], model.mixes[0]
-    centre = model.basis.loadings[:, 0]  # The constant, in the whitened basis.
-    loadings = loadings - np.outer(centre, centre @ loadings)
-    spread = np.linalg.norm(loadings, axis=0)
+    """The balance table's least balanced row, with its SMD or correlation, if any row can be imbalanced."""
+    study, worst = stage.study, ("", 0.0)
+    terms = study.cohort.formulas.propensity_terms
+    suspects = list(covariates(study.sample, terms, skipped=_plainly_balanced(study, balancing)))
+    if not suspects:
+        return worst
+    weightings = Weightings(np.array([np.ones(study.n), balancing]) * study.weights, study.arms)
+    statistics = (_Differences if study.discrete else _Correlations)(stage, weightings)
+    for covariate in suspects:
+        sizes = statistics.sizes(covariate)
+        if sizes.max() > worst[1]:
+            category = f": {covariate.categories[sizes.argmax()]}" if covariate.categories else ""
+            worst = covariate.name + category, float(sizes.max())
+    return worst
+
+
+def _plainly_balanced(study: Study, balancing: np.ndarray) -> set[str]:
+    """The design's columns whose gap is far too small for the table to flag. One product finds them all."""
+    model, weights = study.propensity, (study.weights * balancing)[0]
+    constant = model.basis.loadings[:, 0]
+    centred = model.mixes[0] - np.outer(constant, constant @ model.mixes[0])
     if study.discrete:
-        arms = list(zip(model.basis.arms, study.arms, strict=True))
-        means = np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ loadings
-        gaps, focal = np.ptp(means, axis=0), study.question.target.focal
-        variances = []
-        for (rows, _), count in zip(arms, study.sample.counts, strict=True):
-            second = rows.plain_gram @ loadings / count
-            variances.append(np.vecdot(loadings.T, second.T) - (centre @ second) ** 2)
-        variance = np.mean(variances, axis=0) if focal is None else variances[focal]
-        spread = np.where(variance > 1e-9 * spread**2, np.sqrt(np.abs(variance)), spread)
+        arms = zip(model.basis.arms, study.arms, strict=True)
+        gaps = np.ptp(
+            np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ centred, axis=0
+        )
     else:
         dose = study.sample.dose
-        centred = weights * (dose - np.average(dose, weights=weights)) / weights.sum()
-        gaps = np.abs(model.basis.whole.matrix @ centred @ loadings) / dose.std()
-    scaled = np.where(model.kept & (spread > 1e-10 * model.sizes), gaps / spread, 0)
-    return model.columns[int(scaled.argmax())].name, float(scaled.max())
+        deviations = weights * (dose - np.average(dose, weights=weights)) / weights.sum()
+        gaps = np.abs(model.basis.whole.matrix @ deviations @ centred) / dose.std()
+    small = gaps <= IMBALANCE / WIDEST_SD_RATIO * np.linalg.norm(centred, axis=0)
+    return {column.name for column, is_small in zip(model.columns, small, strict=True) if is_small}

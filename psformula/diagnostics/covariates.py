@@ -1,6 +1,6 @@
 """The rows of a balance table: each variable as it stands in the data, then the formula's derived terms."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +20,8 @@ class Covariate(NamedTuple):
     categories: tuple[str, ...] | None = None
 
 
-def covariates(sample: Sample, side: RightSide) -> Iterator[Covariate]:
-    scope = sample.cohort.scope
+def covariates(sample: Sample, side: RightSide, skipped: Container[str] = ()) -> Iterator[Covariate]:
+    """All but those that are the `skipped` design columns."""
     side = RightSide(side.terms)
 
     def covariate(name: str, values: Values, categorical: bool) -> Covariate:
@@ -31,16 +31,18 @@ def covariates(sample: Sample, side: RightSide) -> Iterator[Covariate]:
         limits.COLUMNS.check(len(coded.levels or ()), f"The balance of {name}")
         return Covariate(name, sample.sorted(coded.data), tuple(map(label_of, coded.levels or ())))
 
-    plain = [e for e in side.expressions if e.unwrapped(scope).is_bare]
-    factors = {e.inputs[0] for e in plain if not e.is_bare and sample.variable(e).levels is not None}
-    for alias in side.inputs:
-        yield covariate(scope.names[alias], sample.inputs[alias], alias in factors)
+    factors = {
+        e.inputs[0] for e in side.expressions if e.unwrapped.column and not e.column and sample.variable(e).levels
+    }
+    for name in side.inputs:
+        if name not in skipped and not sample.inputs[name].gaps().any():  # With gaps, only its terms are complete.
+            yield covariate(name, sample.inputs[name], name in factors)
     by_term: dict[str, list[Column]] = {}
     for column in sample.columns(side):
         by_term.setdefault(column.term, []).append(column)
     for term, columns in by_term.items():
         parts = columns[0].parts
-        if not parts or (len(parts) == 1 and parts[0].variable.expression.unwrapped(scope).is_bare):
+        if not parts or (len(parts) == 1 and parts[0].variable.expression.unwrapped.column):
             continue
         levels = parts[0].variable.levels
         if len(parts) == 1 and levels is not None:
@@ -52,4 +54,6 @@ def covariates(sample: Sample, side: RightSide) -> Iterator[Covariate]:
                 False,
             )
         else:
-            yield from (Covariate(column.name, sample.product(column.parts)) for column in columns)
+            yield from (
+                Covariate(column.name, sample.product(column.parts)) for column in columns if column.name not in skipped
+            )

@@ -98,13 +98,13 @@ def sample_notes(stage: Stage) -> list[Note]:
         notes.append(
             Note(f"A rare level: only {counted(rarest)} have {level}, so its results are fragile. {remedy}", warn=True)
         )
-    if study.exposure.kind == "binary" and study.known_scores is not None:
-        untreated, treated = (study.known_scores[1, arm].mean() for arm in study.arms)
-        if treated < untreated - 0.02:
-            text = (
-                f"The supplied scores are read as the probability of {study.exposure.describe(1)}, yet are lower there."
-            )
-            notes.append(Note(text, warn=True))
+    if study.discrete and study.known_scores is not None:
+        for level, scores in reversed(list(enumerate(study.known_scores))):
+            if scores[study.codes == level].mean() < scores[study.codes != level].mean() - 0.02:
+                where = study.exposure.describe(level)
+                text = f"The supplied scores are read as the probability of {where}, yet are lower there."
+                notes.append(Note(text + " To say which level they describe, pass scores={level: column}.", warn=True))
+                break
     if not study.discrete:
         dose = study.sample.dose
         outside = [p for p in study.question.points if isinstance(p, float) and not dose.min() <= p <= dose.max()]

@@ -6,6 +6,7 @@ import pandas as pd
 from psformula.diagnostics.overlap import shown_scores
 from psformula.errors import label_of
 from psformula.estimators.stratification import Cells, Exact, Stratification
+from psformula.formula.syntax import RightSide
 from psformula.study.stage import Stage
 
 
@@ -27,7 +28,8 @@ def strata_table(stage: Stage, estimator: Stratification | Exact) -> pd.DataFram
             }
         )
         if study.y.size:
-            table["mean"] = np.where(table["n"] > 0, cells.means.ravel(), np.nan)
+            time = 1 if study.time is None else Cells.of(stage, strata, study.weights, study.time).means.ravel()
+            table["mean"] = np.where(table["n"] > 0, cells.means.ravel() / time, np.nan)
         if isinstance(estimator, Exact):
             table.insert(1, "cell", np.repeat(_cell_labels(stage, strata), levels))
         if len(partitions) > 1:
@@ -37,9 +39,12 @@ def strata_table(stage: Stage, estimator: Stratification | Exact) -> pd.DataFram
 
 
 def _cell_labels(stage: Stage, strata: np.ndarray) -> list[str]:
-    sample, cohort = stage.study.sample, stage.study.cohort
-    rows = sample.rows[np.unique(strata, return_index=True)[1]]
-    columns = {
-        cohort.scope.names[a]: cohort.columns[a].take(rows).series() for a in cohort.formulas.propensity_terms.inputs
-    }
-    return [", ".join(f"{name} = {label_of(column[k])}" for name, column in columns.items()) for k in range(len(rows))]
+    sample, rows = stage.study.sample, np.unique(strata, return_index=True)[1]
+    columns = []
+    for variable in map(sample.variable, RightSide(sample.cohort.formulas.propensity_terms.terms).expressions):
+        values = np.atleast_2d(sample.sorted(variable.data))[0, rows]
+        shown = values if variable.levels is None else [variable.levels[code] for code in values]
+        columns.append(
+            [f"{variable.expression.unwrapped.column or variable.label} = {label_of(value)}" for value in shown]
+        )
+    return [", ".join(column[k] for column in columns) for k in range(len(rows))]

@@ -50,6 +50,7 @@ class EntropyBalancing(ExactBalance):
     r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`."""
 
     name = "entropy_balancing"
+    support = Support(DISCRETE, default=False, score=False)
     citation = "Hainmueller 2012"
 
     def _weights(self, stage: Stage) -> Traced:

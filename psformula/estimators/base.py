@@ -31,6 +31,10 @@ class Support:
     survey: bool = True
     #: Whether it uses the outcome model, which a bare formula implies.
     outcome_model: bool = False
+    #: Whether it fits the outcome formula as written.
+    written_model: bool = False
+    #: Whether it uses the score, other than to define the ATO's population.
+    score: bool = True
     #: Whether it divides by the score.
     inverse_weights: bool = False
     #: Whether ``inference="naive"`` gives a regression's conventional interval.
@@ -103,10 +107,20 @@ class Estimator:
             return f"it estimates the {' or '.join(support.estimands)} here, not the {estimand}"
         if not support.survey and (study.weighted or study.clusters is not None):
             return "its error is not defined with sampling weights or clusters"
+        if study.cohort.formulas.outcome_terms.offsets and not (support.outcome_model or support.written_model):
+            return "it has no outcome model to hold the offset, which is not one of person-time"
         return None
+
+    def uses_family(self, study: Study) -> bool:
+        support = self.support_in(study)
+        return support.outcome_model or support.written_model or not study.discrete
 
     def means(self, stage: Stage) -> list[Traced]:
         raise NotImplementedError
+
+    def event_means(self, stage: Stage) -> list[Traced]:
+        """The numerator of a rate."""
+        return self.means(stage)
 
     def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
         """For an estimator that is not smooth in the case weights."""

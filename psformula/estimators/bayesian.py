@@ -32,7 +32,11 @@ class BayesianRegression(Estimator):
     score_prior_sd: float | None = None
 
     support = Support(
-        ("binary", "continuous"), default=False, inference=("posterior", "bayesian_bootstrap"), survey=False
+        ("binary", "continuous"),
+        default=False,
+        inference=("posterior", "bayesian_bootstrap"),
+        survey=False,
+        written_model=True,
     )
     citation = "Stephens, Nobre, Moodie and Schmidt 2023"
     flaw: ClassVar[str]
@@ -164,7 +168,9 @@ class Joint(BayesianRegression):
 
     name = "joint"
     shortest_chain = 80
-    support = Support(("binary", "continuous"), default=False, inference=("posterior",), survey=False)
+    support = Support(
+        ("binary", "continuous"), default=False, inference=("posterior",), survey=False, written_model=True
+    )
     flaw = "For comparison only: the outcome feeds back into the score, which biases the estimate at any sample size."
 
     def _draws(self, exposure: Exposure, outcome: OutcomePosterior, length: int, thin: int, rng: Generator) -> Draws:

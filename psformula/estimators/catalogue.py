@@ -1,5 +1,6 @@
 """The estimators by name, and the user's choice among them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,26 @@ CATALOGUE: dict[str, Estimator] = {
     )
 }
 
+# What Stata's teffects, WeightIt, MatchIt and the literature call them.
+_ELSEWHERE = {
+    name: ours
+    for ours, names in {
+        '"weighted_regression"': "ipwra wls",
+        '"regression"': "ra gcomp gcomputation gformula standardization standardisation",
+        '"matching"': "psmatch psm nearest nn",
+        'psf.Matching(distance="mahalanobis")': "nnmatch mahalanobis",
+        'psf.Matching(kernel="epanechnikov")': "kernel",
+        '"stratification"': "subclass subclassification blocking",
+        '"entropy_balancing"': "ebal entropy ebalance",
+        '"ipw"': "iptw glm ps hajek",
+        '"ipw_ht"': "ht horvitzthompson",
+        '"aipw"': "dr doublyrobust aiptw",
+        '"ipw" with estimand="ATO"': "overlap ow",
+        '"ipw" with estimand="ATT"': "smr smrw",
+    }.items()
+    for name in names.split()
+}
+
 Choice = str | Estimator | Sequence[str | Estimator] | Mapping[str, str | Estimator] | None
 
 
@@ -52,6 +73,7 @@ class Selection(NamedTuple):
 
     def applicable(self, study: Study) -> "Selection":
         kept = {}
+        left_out: dict[str, list[str]] = {}
         for label, estimator in self.estimators.items():
             obstacle = estimator.obstacle(study)
             if obstacle is None:
@@ -62,8 +84,10 @@ class Selection(NamedTuple):
                     f"{obstacle[0].upper()}{obstacle[1:]}.",
                     "Change the request, or leave `estimators` out to get those that apply.",
                 )
-            elif "sampling weights" in obstacle:
-                study.note(f"{label} is left out: {obstacle}.")
+            elif study.exposure.kind in estimator.support_in(study).exposures:
+                left_out.setdefault(obstacle, []).append(label)
+        for obstacle, labels in left_out.items():
+            study.note(f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are each'} left out: {obstacle}.")
         return Selection(kept, self.named)
 
 
@@ -77,7 +101,9 @@ def find(item: Any) -> Estimator:
         raise PsformulaError(
             f"There is no estimator {item!r}.",
             f"The estimators are {listing(CATALOGUE, 30, quote=False)}.",
-            suggestion(item, CATALOGUE) + "Give one name, or a list of them.",
+            f"Here that is {_ELSEWHERE[key]}."
+            if (key := re.sub("[^a-z]", "", item.lower())) in _ELSEWHERE
+            else suggestion(item, CATALOGUE) + "Give one name, or a list of them.",
         )
     return CATALOGUE[item.lower()]
 

@@ -19,7 +19,8 @@ def marginal_curve(stage: Stage, regression: FittedRegression) -> list[Traced]:
     assert regressors is not None
     if len(points) > regressors.observed.width:
         regression = replace(regression, fit=replace(regression.fit, coef=shortcut(regression.fit.coef, stage.weights)))
-    if isinstance(points[0], Shift) or regression.fit.free is not None or not regressors.kept.all():
+    by_row = isinstance(points[0], Shift) or regression.time is not None
+    if by_row or regression.fit.free is not None or not regressors.kept.all():
         return regression.standardised()
     return [regression.family.mean(regression.fit.coef @ regressors.row_at(point)) for point in points]  # type: ignore[arg-type]
 

@@ -18,6 +18,12 @@ BOTH_MODELS_DISCRETE = Support(DISCRETE, outcome_model=True, inverse_weights=Tru
 TMLE_BOUND = 0.0005
 
 
+def _augmented(stage: Stage, predictions: list[Traced]) -> list[Traced]:
+    residual = stage.study.y - stage.at_own_level(predictions)
+    correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
+    return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(predictions)]
+
+
 @dataclass(frozen=True)
 class AIPW(Estimator):
     r"""Augmented IPW: :math:`\sum [t\,\hat\mu(z, X) + w_z (Y - \hat\mu(z, X))] / \sum t`, for target weights :math:`t`.
@@ -32,9 +38,7 @@ class AIPW(Estimator):
     def means(self, stage: Stage) -> list[Traced]:
         if not stage.study.discrete:
             return doubly_robust_curve(stage)
-        residual = stage.study.y - stage.at_own_level(stage.predictions)
-        correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
-        return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(stage.predictions)]
+        return _augmented(stage, stage.predictions)
 
     def baseline(self, stage: Stage) -> list[Traced]:
         return stage.predictions
@@ -49,6 +53,10 @@ class Refitted(Estimator):
 
     def means(self, stage: Stage) -> list[Traced]:
         return [stage.average(prediction) for prediction in self.baseline(stage)]
+
+    def event_means(self, stage: Stage) -> list[Traced]:
+        """A rate's residuals sum to 0 at each row's own person-time, not at the predicted one: AIPW adds the rest."""
+        return _augmented(stage, list(self.baseline(stage))) if stage.study.discrete else self.means(stage)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from psformula.errors import PsformulaError
 from psformula.estimators.base import Estimator, Remarks, Support
 from psformula.estimators.score_regression import RELATIVE_STEP, additive_remarks
 from psformula.formula.sample import Column
-from psformula.formula.scope import EXPOSURE
+from psformula.formula.tree import EXPOSURE
 from psformula.models.autodiff import Traced, attach, raw, total
 from psformula.models.newton import invert
 from psformula.study.prediction import require_estimable
@@ -28,15 +28,20 @@ class GEstimation(Estimator):
     """
 
     name = "g_estimation"
-    support = Support()
+    support = Support(written_model=True)
     citation = "Robins, Mark and Newey 1992"
 
     def obstacle(self, study: Study) -> str | None:
         if study.question.scale != "difference":
             return "it estimates differences only"
+        if study.time is not None:
+            return "its model is of a difference for each person, not of a rate"
         if study.cohort.formulas.outcome_terms.offsets and not study.question.family.linear:
             return "its model is additive, and the offset is not"
         return super().obstacle(study)
+
+    def uses_family(self, study: Study) -> bool:
+        return study.question.family.linear
 
     def means(self, stage: Stage) -> list[Traced]:
         """Instrumental variables: each column in the exposure, less its expectation, instruments itself."""
@@ -92,11 +97,11 @@ def _expected(stage: Stage, columns: list[Column]) -> list[Traced]:
             first, *others = (sample.product(column.parts, exposure) for exposure in exposures)
             pairs = zip(stage.score.probabilities[1:], others, strict=True)
             change = sum(p * (other - first) for p, other in pairs)
-            numeric = any(v.expression.key == EXPOSURE and v.levels is None for v, _ in column.parts)
+            numeric = any(v.expression.column == EXPOSURE and v.levels is None for v, _ in column.parts)
             expected.append(change + first if numeric else change)
         return expected
     dose_terms = [part.variable for column in columns for part in column.parts if part.variable.uses_exposure]
-    linear = all(variable.expression.is_bare for variable in dose_terms)
+    linear = all(variable.expression.column for variable in dose_terms)
     score, step = stage.dose_score, RELATIVE_STEP * np.ptp(sample.dose)
     if linear:
         return varying_columns(sample, columns, EXPOSURE, score.mean, step)
@@ -106,7 +111,7 @@ def _expected(stage: Stage, columns: list[Column]) -> list[Traced]:
         values = varying_columns(sample, columns, EXPOSURE, score.mean + node * anp.sqrt(score.variance), step)
         expected = [so_far + share * value for so_far, value in zip(expected, values, strict=True)]
     undefined = stage.kind == "full" and not all(np.isfinite(raw(column)).all() for column in expected)
-    if any(variable.expression.may_jump(variable.scope) for variable in dose_terms) or undefined:
+    if any(variable.expression.may_jump for variable in dose_terms) or undefined:
         raise PsformulaError(
             "G-estimation needs the expectation of each term in the dose under a normal model.",
             "One of those terms has jumps, or is undefined for some doses.",

@@ -9,6 +9,11 @@ from scipy import sparse
 from psformula.estimators.neighbours import SAME_DISTANCE, Neighbours, Space
 
 
+def ties_shuffled(keys: np.ndarray) -> np.ndarray:
+    """The order of whole-number `keys`. A sorted file must not decide ties, so they fall at random, by a fixed seed."""
+    return np.argsort(keys * len(keys) + np.random.default_rng(len(keys)).permutation(len(keys)))
+
+
 def greedy(space: Space, query: np.ndarray, pool: slice, turns: np.ndarray, wanted: int, caliper: float) -> Neighbours:
     """`turns` orders the query rows. All get a first match before any gets a second."""
     offered = space.cells[pool]
@@ -26,7 +31,7 @@ def _on_a_line(
     points: np.ndarray, groups: np.ndarray, asking: np.ndarray, offered: np.ndarray, caliper: float
 ) -> Iterator[int]:
     """Used rows point on to their free neighbours, and the pointers are shortened as they are followed."""
-    order = np.argsort(offered * len(offered) + np.arange(len(offered)))
+    order = ties_shuffled(offered)
     cells, nowhere, margin = offered[order], np.inf, SAME_DISTANCE
     sorted_points, sorted_groups = [0, *points[cells].tolist(), 0], [-1, *groups[cells].tolist(), -1]
     leftward = list(range(len(sorted_points)))
@@ -51,7 +56,8 @@ def _on_a_line(
 def _in_space(
     points: np.ndarray, groups: np.ndarray, asking: np.ndarray, offered: np.ndarray, caliper: float
 ) -> Iterator[int]:
-    pool, pool_groups, grouped = points[offered], groups[offered], groups.any()
+    order = ties_shuffled(offered)
+    pool, pool_groups, grouped = points[offered[order]], groups[offered[order]], groups.any()
     lengths = np.vecdot(pool, pool)
     for cell in asking:
         squared = lengths - pool @ (2 * points[cell])
@@ -62,4 +68,4 @@ def _in_space(
             yield -1
             continue
         lengths[chosen] = np.inf
-        yield chosen
+        yield order[chosen]

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from psformula.errors import PsformulaError
-from psformula.estimators.greedy import greedy
+from psformula.estimators.greedy import greedy, ties_shuffled
 from psformula.estimators.neighbours import Neighbours, Space, nearest
 from psformula.estimators.ranking import Ranking, joint_codes, ranking
 from psformula.models.design import arbitrary_direction
@@ -118,4 +118,4 @@ def _turns(stage: Stage, rules: Rules, level: int, query: np.ndarray) -> np.ndar
         return np.arange(len(query))
     toward_focal = stage.study.exposure.kind == "binary" and level == 0
     ranks = ranking(stage, level).ranks[query]
-    return np.argsort(-ranks if toward_focal == (rules.order == "descending") else ranks, kind="stable")
+    return ties_shuffled(-ranks if toward_focal == (rules.order == "descending") else ranks)

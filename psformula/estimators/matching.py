@@ -54,7 +54,7 @@ class Matching(Estimator):
         Columns on which matches must agree.
     order : {"descending", "ascending", "data"}
         Without replacement, who chooses first: by the probability of being in the target level, or as
-        the rows stand.
+        the rows stand. Ties are broken at random, by a fixed seed.
     """
 
     neighbors: int = 1
@@ -98,7 +98,10 @@ class Matching(Estimator):
             return dataclasses.replace(self.support, exposures=DISCRETE, inference=BOOTSTRAPS, survey=True)
         if not self.replace:
             return dataclasses.replace(self.support, exposures=DISCRETE, estimands=("ATT", "ATC"))
-        return self.support
+        return dataclasses.replace(self.support, score=False) if self.distance == "mahalanobis" else self.support
+
+    def uses_family(self, study: Study) -> bool:
+        return False
 
     def obstacle(self, study: Study) -> str | None:
         if not study.discrete and self != Matching():

@@ -13,7 +13,7 @@ class Naive(Estimator):
     """The mean of :math:`Y` where :math:`Z = z`; for a dose, a fit of the outcome formula's terms in it alone."""
 
     name = "naive"
-    support = Support(conventional=True, needs_overlap=False)
+    support = Support(conventional=True, needs_overlap=False, score=False)
 
     def means(self, stage: Stage) -> list[Traced]:
         if stage.study.discrete and stage.noise is None:
@@ -26,7 +26,7 @@ class Regression(Estimator):
     r"""Standardisation: the mean of :math:`\hat\mu(z, X)` over the target population."""
 
     name = "regression"
-    support = Support(outcome_model=True, conventional=True)
+    support = Support(outcome_model=True, conventional=True, score=False)
     citation = "Robins 1986"
 
     def means(self, stage: Stage) -> list[Traced]:

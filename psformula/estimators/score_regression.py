@@ -8,7 +8,7 @@ from psformula.errors import Note, require, require_choice
 from psformula.estimators.base import Estimator, Remarks, Support
 from psformula.estimators.curves import curve_over_everyone
 from psformula.formula.sample import Column
-from psformula.formula.scope import SCORE
+from psformula.formula.tree import SCORE
 from psformula.models.autodiff import Traced, clip, raw
 from psformula.models.scores import NormalScore
 from psformula.study.regressors import Point, Regressors, exposure_at
@@ -27,7 +27,10 @@ def additive_remarks(stage: Stage, additive: bool, otherwise: str | None = None)
         return Remarks(
             "ATO", (Note(f"The overlap-weighted effect, which is the {asked} when the effect is constant."),)
         )
-    return Remarks(question.estimand, (Note(otherwise),) if otherwise else ())
+    notes = [Note(otherwise)] if otherwise else []
+    if additive and question.scale == "difference" and question.estimand != "ATE":
+        notes.append(Note("With one coefficient for each level, it is the same for every estimand."))
+    return Remarks(question.estimand, tuple(notes))
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class PSRegression(Estimator):
     score: str = "mean"
 
     name = "ps_regression"
-    support = Support(conventional=True)
+    support = Support(conventional=True, written_model=True)
     citation = "Rosenbaum and Rubin 1983"
 
     def __post_init__(self) -> None:
@@ -82,7 +85,7 @@ class PSRegression(Estimator):
         fixed = [column for column in by_score[0] if not column.uses_score]
         varying = [[column for column in columns if column.uses_score] for columns in by_score]
         study.sample.check_size(len(fixed) + sum(map(len, varying)))
-        return Regressors(study.bases, fixed, study.sample.offset(side)), varying
+        return Regressors(study.bases, fixed, study.sample.offset(side.offsets)), varying
 
     def _extras(self, stage: Stage, by_score: list[list[Column]], point: Point | None) -> list[Traced]:
         scores, sample = self._scores(stage, point), stage.study.sample
@@ -128,7 +131,7 @@ class HiranoImbens(Estimator):
     """
 
     name = "hirano_imbens"
-    support = Support(("continuous",), conventional=True)
+    support = Support(("continuous",), conventional=True, written_model=True)
     citation = "Hirano and Imbens 2004"
 
     def means(self, stage: Stage) -> list[Traced]:

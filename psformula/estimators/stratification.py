@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
+import pandas as pd
 
 from psformula.errors import Note, PsformulaError, counted, require_whole
 from psformula.estimators.base import DISCRETE, Estimator, Remarks, Support
 from psformula.estimators.dose_strata import confounding_left, dose_strata, stratified_curve
 from psformula.estimators.ranking import joint_codes, merged, quantile_strata, ranking
+from psformula.formula.syntax import RightSide
 from psformula.models.autodiff import Traced, group_totals, raw
 from psformula.study.stage import Stage, by_level
 from psformula.study.study import Study
@@ -113,6 +115,8 @@ class Stratification(Estimator):
             require_whole("strata", self.strata, 1)
 
     def support_in(self, study: Study) -> Support:
+        if study.exposure.kind == "continuous":
+            return replace(self.support, written_model=True)
         multi = study.exposure.kind == "multi"
         return replace(self.support, estimands=("ATE", "ATT")) if multi else self.support
 
@@ -192,19 +196,18 @@ class Stratification(Estimator):
 
 @dataclass(frozen=True)
 class Exact(Estimator):
-    """Stratification on the distinct values of the propensity formula's variables."""
+    """Stratification on the distinct values of the propensity formula's variables, such as ``cut(age, 4)``."""
 
     name = "exact"
-    support = Support(DISCRETE, default=False, needs_overlap=False)
+    support = Support(DISCRETE, default=False, needs_overlap=False, score=False)
     citation = "Cochran 1968"
 
     def partitions(self, stage: Stage) -> list[np.ndarray]:
         sample = stage.study.sample
 
         def cells() -> np.ndarray:
-            columns = [
-                sample.inputs[alias].categories().data for alias in sample.cohort.formulas.propensity_terms.inputs
-            ]
+            variables = map(sample.variable, RightSide(sample.cohort.formulas.propensity_terms.terms).expressions)
+            columns = [pd.factorize(row, sort=True)[0] for v in variables for row in np.atleast_2d(v.data)]
             return sample.sorted(joint_codes([np.zeros(sample.n, dtype=np.intp), *columns]))
 
         return [stage.study.once(self, cells)]

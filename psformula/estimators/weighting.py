@@ -88,10 +88,12 @@ class IPW(Estimator):
     def remarks(self, stage: Stage) -> Remarks:
         if self.truncate is None:
             return Remarks(stage.question.estimand)
-        weights = self.balancing_weights(stage)
-        changed = int((weights != raw(stage.balancing)[0]).sum())
+        weights, (lows, highs) = raw(stage.balancing)[0], self._limits(stage)
+        low, high = lows.max(), highs.min()
+        changes = [f"{(weights < lows).sum():,} raised to {low:.3g}"] * bool(low)
+        changes += [f"{(weights > highs).sum():,} capped at {high:.3g}"] * bool(np.isfinite(high))
         text = (
-            f"Truncated {changed:,} weights to [{weights.min():.3g}, {weights.max():.3g}], which trades bias for "
-            "precision; the interval does not allow for that bias."
+            f"Truncated {((weights < lows) | (weights > highs)).sum():,} weights ({' and '.join(changes) or 'none'}), "
+            "which trades bias for precision; the interval does not allow for that bias."
         )
         return Remarks(f"{stage.question.estimand} (truncated)", (Note(text),))

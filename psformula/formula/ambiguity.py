@@ -13,7 +13,16 @@ _NUMBER = re.compile(
     rf"['(]?[-+−]? ?{_CURRENCY} ?[-+−]?(?:\d[\d,.'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)? ?(?:%|{_CURRENCY})[-)]?"
 )
 _NUMBER_WITH_UNIT = re.compile(r"-?\d[\d,.]* ?([^\W\d]+)\.?")
-_DATE = re.compile(r"\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?")
+_MONTH = r"(?:j[aä]n|f[eé][bv]|m[aä][ryi]|a[pvb]r|ju[nli]|a[uog]|se[pt]|o[ckut]t|nov|d[eéi][cz]|ene)[^\W\d]*\.?"
+_DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th|\.)?(?: of| de)?", r"(?:de )?'?\d{2}(?:\d{2})?"
+_DATE_FORMS = (
+    rf"\d{{1,4}}[-/. ](?:\d{{1,2}}|{_MONTH})[-/. ]\d{{1,4}}",
+    rf"(?:{_DAY}[-/ ]?)?{_MONTH},?[-/ ]?{_YEAR}",
+    rf"{_MONTH}[-/ ]?{_DAY},?[-/ ]{_YEAR}",
+    r"(?:19|20)\d\d(?:[-/m](?:0?[1-9]|1[0-2])|[- ]?q[1-4]|-?w\d\d?)|(?:0?[1-9]|1[0-2])[-/](?:19|20)\d\d",
+    r"\d\d?:\d\d(?::\d\d)?",
+)
+_DATE = re.compile(rf"(?:[^\W\d]+\.?,? )?(?:{'|'.join(_DATE_FORMS)})(?:[ T:,].*)?", re.IGNORECASE)
 _GAP = re.compile(r"\.[a-z]?|[-–—?]+|n[/.]?a\.?|nan|null|<na>|#[a-z/0]+[!?]?", re.IGNORECASE)
 _GAP_AMONG_NUMBERS = re.compile(r"missing|unknown|none|refused|n[/.]?d\.?|x|\*+", re.IGNORECASE)
 _IDENTIFIER = re.compile(
@@ -28,7 +37,7 @@ def check_text(values: Values, name: str) -> list[Note]:
     levels = values.levels
     meant = f"If the labels are meant, write factor({_quoted(name)}) or make the column a Categorical."
     sampled = levels[:: max(1, len(levels) // 2000)]
-    if len(levels) > MOST_CODES and all(_DATE.fullmatch(level) for level in sampled):
+    if len(levels) > MOST_CODES and np.mean([bool(_DATE.fullmatch(level)) for level in sampled]) > 0.8:
         raise PsformulaError(
             f"The column {name!r} holds dates as text.",
             f"Found {listing(levels)}.",
@@ -92,10 +101,16 @@ def _check_numbers(values: Values, levels: tuple[str, ...], name: str, meant: st
         )
 
 
-def check_not_identifier(values: Values, name: str) -> None:
-    """Refuse a covariate that names the rows instead of describing them."""
+def check_covariate(values: Values, name: str) -> None:
+    """Refuse a covariate that names the rows instead of describing them, or is too long to be a quantity."""
     rows = len(values.data)
-    if rows < 20 or values.kind in ("category", "logical"):
+    if values.kind == "long":
+        raise PsformulaError(
+            f"The column {name!r} holds whole numbers too long to compute with.",
+            f"Found {listing(values.levels or ())}.",
+            f"If they are labels, write factor({_quoted(name)}). If they are a quantity, subtract the smallest first.",
+        )
+    if rows < 20 or values.kind in ("category", "ordered", "logical"):
         return
     if values.levels is not None:
         distinct = int(np.count_nonzero(np.bincount(values.data)))

@@ -10,7 +10,11 @@ from pandas.api import types
 
 from psformula.errors import PsformulaError, counted, label_of, listing
 
-Kind = Literal["number", "integer", "logical", "text", "category"]
+#: "long" is for whole numbers that floats cannot tell apart, which are kept as labels.
+Kind = Literal["number", "integer", "logical", "text", "category", "ordered", "long"]
+# pandas reads each zero of a SAS transport file as 5.4e-79, the least number of IBM's format.
+_SAS_ZERO = (5.39e-79, 5.41e-79)
+_LONGEST_EXACT = 2**53
 _NUMBER_KINDS: dict[str, Kind] = {
     "integer": "integer",
     "boolean": "logical",
@@ -35,6 +39,9 @@ class Values:
     def take(self, rows: np.ndarray | None) -> "Values":
         return self if rows is None else replace(self, data=self.data[rows])
 
+    def equals(self, other: "Values") -> bool:
+        return self.levels == other.levels and np.array_equal(self.data, other.data, equal_nan=True)
+
     def categories(self) -> "Values":
         """The same column, free of gaps, coded by the levels that occur in it."""
         if self.levels is None:
@@ -53,10 +60,11 @@ class Values:
     def series(self) -> pd.Series:
         """A copy for a formula's functions to work on."""
         if self.levels is None:
-            return pd.Series(self.data.astype(bool if self.kind == "logical" else float), copy=False)
+            logical = "boolean" if self.kind == "logical" and self.gaps().any() else bool
+            return pd.Series(self.data, copy=True).astype(logical if self.kind == "logical" else float)
         if self.kind == "text":
-            return pd.Series(np.array(self.levels, dtype=object)[self.data], dtype=object)
-        return pd.Series(pd.Categorical.from_codes(self.data, pd.Index(self.levels), ordered=True))
+            return pd.Series(np.array([*self.levels, np.nan], dtype=object)[self.data], dtype=object)
+        return pd.Series(pd.Categorical.from_codes(self.data, pd.Index(self.levels), ordered=self.kind != "category"))
 
 
 def clean(column: pd.Series, name: str) -> Values:
@@ -64,18 +72,39 @@ def clean(column: pd.Series, name: str) -> Values:
     if isinstance(column.dtype, pd.ArrowDtype) and not types.is_numeric_dtype(column):
         column = column.array.__arrow_array__().to_pandas()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _labelled(column.cat.codes.to_numpy(), list(column.cat.categories), "category")
+        kind: Kind = "ordered" if column.cat.ordered else "category"
+        return _labelled(column.cat.codes.to_numpy(), list(column.cat.categories), kind)
     inferred = types.infer_dtype(column, skipna=True)
     if inferred in _NUMBER_KINDS:
-        numbers = column.where(column.notna(), np.nan) if column.dtype == object else column
-        plain = isinstance(numbers.dtype, np.dtype)
-        data = np.array(numbers if plain else numbers.to_numpy(float, na_value=np.nan), dtype=float)
-        return Values(data, _NUMBER_KINDS[inferred])
+        return _numbers(column, _NUMBER_KINDS[inferred], name)
     if inferred in ("datetime64", "datetime", "date"):
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if inferred.startswith(("date", "timedelta")):
         return Values((pd.to_timedelta(column) / pd.Timedelta(days=1)).to_numpy(float), "number")
     return labels(column, name, as_text=True)
+
+
+def _numbers(column: pd.Series, kind: Kind, name: str) -> Values:
+    numbers = column.where(column.notna(), np.nan) if column.dtype == object else column
+    plain = isinstance(numbers.dtype, np.dtype)
+    data = np.array(numbers if plain else numbers.to_numpy(float, na_value=np.nan), dtype=float)
+    if column.dtype.kind == "f":
+        data[(data > _SAS_ZERO[0]) & (data < _SAS_ZERO[1])] = 0
+        return Values(_as_typed(data) if column.dtype.itemsize == 4 else data, kind)
+    is_long = kind != "logical" and np.fmax.reduce(np.abs(data), initial=0) > _LONGEST_EXACT
+    if is_long and pd.Series(data).nunique() < column.nunique() <= len(data) / 2:
+        return replace(labels(column, name), kind="long")
+    return Values(data, kind)
+
+
+def _as_typed(widened: np.ndarray) -> np.ndarray:
+    """32-bit decimals, as Stata stores them, as they were typed: 5.7 is not 5.6999998, which is under 5.7."""
+    for decimals in range(1, 5):
+        if np.array_equal(widened[:100].round(decimals).astype(np.float32), widened[:100], equal_nan=True):
+            typed = widened.round(decimals)
+            if np.array_equal(typed.astype(np.float32), widened, equal_nan=True):
+                return typed if np.fmax.reduce(np.abs(typed), initial=0) < 10.0 ** (6 - decimals) else widened
+    return widened
 
 
 def labels(column: pd.Series, name: str, as_text: bool = False) -> Values:
@@ -98,9 +127,15 @@ def labels(column: pd.Series, name: str, as_text: bool = False) -> Values:
     return _labelled(codes, texts, "text")
 
 
+def _tidy_label(label: Any) -> Any:
+    if isinstance(label, str):
+        return " ".join(unicodedata.normalize("NFC", label).split())
+    return 0.0 if isinstance(label, float) and _SAS_ZERO[0] < label < _SAS_ZERO[1] else label
+
+
 def _labelled(codes: np.ndarray, found: list[Any], kind: Kind) -> Values:
     """Merge labels that differ only in spacing, and make blank ones gaps."""
-    tidy = [" ".join(unicodedata.normalize("NFC", v).split()) if isinstance(v, str) else v for v in found]
+    tidy = list(map(_tidy_label, found))
     levels = [level for level in dict.fromkeys(tidy) if level != ""]
     if kind == "text":
         levels.sort(key=lambda level: (level.casefold(), level) if isinstance(level, str) else level)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from psformula.errors import PsformulaError
-from psformula.formula.expression import Expression, parse_expression
-from psformula.formula.scope import EXPOSURE, Scope
+from psformula.formula.expression import Expression
+from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side, split_sides
+from psformula.formula.tokens import outside_brackets, tokenize, without_comments
+from psformula.formula.tree import EXPOSURE
 
 
 class Formulas:
@@ -15,40 +17,46 @@ class Formulas:
     def __init__(
         self, propensity: Any, outcome: Any, score_terms: Sequence[str], scope: Scope, taken: Sequence[str]
     ) -> None:
-        self.scope, self._taken = scope, taken
-        left, right = split_sides(propensity, "propensity")
+        def read(text: str) -> Expression:
+            return Expression.parse(text, scope)
+
+        def read_with_exposure(text: str, score_name: str | None = None) -> Expression:
+            return Expression.parse(text, scope, score_name).with_exposure(self.exposure)
+
+        def other_columns() -> list[Expression]:
+            """What a dot stands for: every column that has no other role."""
+            used = {*self.exposure.inputs, *(self.response.inputs if self.response else ()), *taken}
+            return [Expression.of_column(scope.table.name_of(name)) for name in scope.table.names if name not in used]
+
+        left, right = split_sides(propensity, "propensity", scope.table)
         self.propensity_text = f"{left} ~ {right}"
-        self.written_exposure = parse_expression(left, scope)
-        self.exposure = self.written_exposure.unwrapped(scope)
+        if "+" in outside_brackets(tokenize(left))[1:] and read(left).calls("+"):
+            raise PsformulaError(
+                "The propensity formula takes one exposure.",
+                f"Its left side is {left}.",
+                "For each combination of two exposures write interaction(a1, a2), and for their sum I(a1 + a2).",
+            )
+        self.written_exposure = read(left)
+        self.exposure = self.written_exposure.unwrapped
         self.response: Expression | None = None
         self.outcome_terms = RightSide(((),))
         if outcome is not None:
-            outcome_left, outcome_right = split_sides(outcome, "outcome")
+            outcome_left, outcome_right = split_sides(outcome, "outcome", scope.table)
             self.outcome_text = f"{outcome_left} ~ {outcome_right}"
-            self.response = parse_expression(outcome_left, scope)
-        dot = None if outcome is None else self._other_columns
-        self.propensity_terms = parse_right_side(right, scope, lambda t: parse_expression(t, scope), dot)
+            self.response = read(outcome_left)
+        self.propensity_terms = parse_right_side(right, read, None if outcome is None else other_columns)
         if outcome is not None:
-            self.exposure_expression = exposure = self.exposure.with_exposure(self.exposure, scope)
+            self.exposure_expression = exposure = self.exposure.with_exposure(self.exposure)
             self.outcome_terms = parse_right_side(
-                outcome_right, scope, self._read_outcome_term, lambda: [exposure, *self._other_columns()]
+                outcome_right, read_with_exposure, lambda: [exposure, *other_columns()]
             )
         self.score_terms = {
-            text: parse_right_side(text, scope, lambda t: self._read_outcome_term(t, "ps")) for text in score_terms
+            text: parse_right_side(without_comments(text, scope.table), lambda term: read_with_exposure(term, "ps"))
+            for text in score_terms
         }
         self.right_sides = [self.propensity_terms, self.outcome_terms, *self.score_terms.values()]
         self.notes = [note for side in self.right_sides for note in side.notes]
         self._check_sides()
-
-    def _read_outcome_term(self, text: str, score_name: str | None = None) -> Expression:
-        return parse_expression(text, self.scope, score_name).with_exposure(self.exposure, self.scope)
-
-    def _other_columns(self) -> list[Expression]:
-        """What a dot stands for: every column that has no other role."""
-        assert self.response is not None
-        taken = {*self.exposure.inputs, *self.response.inputs, *self._taken}
-        names = [name for k, name in enumerate(self.scope.table.labels) if f"_column{k}" not in taken]
-        return [Expression.column(name, self.scope) for name in names]
 
     def _check_sides(self) -> None:
         exposure, response = self.exposure, self.response
@@ -57,7 +65,7 @@ class Formulas:
             return any(set(expression.inputs) <= set(side.inputs) for side in sides)
 
         for left in (exposure, response):
-            if left is not None and not (left.inputs and set(left.inputs) <= set(self.scope.names)):
+            if left is not None and not left.columns:
                 raise PsformulaError(
                     "A formula's left side uses no column.", f"Found {left.label!r}.", "Name a column there."
                 )

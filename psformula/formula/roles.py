@@ -1,14 +1,14 @@
 """The two left sides: what kind of exposure and outcome they are, and which level is the reference."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from psformula import limits
-from psformula.errors import PsformulaError, counted, label_of, listing
+from psformula.errors import Note, PsformulaError, counted, label_of, listing
 from psformula.formula.cleaning import Values
 
 ExposureKind = Literal["binary", "multi", "continuous"]
@@ -23,7 +23,10 @@ _NOT_EXPOSED = re.compile(
 
 @dataclass(frozen=True)
 class Exposure:
-    """A binary exposure's `levels` are (untreated, treated); `clear` is False if sorting decided that."""
+    """A binary exposure's `levels` are (untreated, treated); `clear` is False if sorting decided that.
+
+    `named_by_labels` says that the labels alone, such as 0 and 1 or "no" and "yes", tell who is treated.
+    """
 
     label: str
     kind: ExposureKind
@@ -32,6 +35,7 @@ class Exposure:
     codes: np.ndarray | None = None
     reference: int = 0
     clear: bool = True
+    named_by_labels: bool = True
 
     def position(self, value: Any, option: str) -> int:
         return find_level(self.levels, value, option, self.label)
@@ -42,11 +46,17 @@ class Exposure:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`event` is the value that is coded 1, for an outcome with two labels or of 0 and 1."""
+    """`event` is the value that is coded 1, for an outcome with two labels or of 0 and 1. A rate has `time`."""
 
     label: str
     data: np.ndarray
     event: Any = None
+    time: np.ndarray | None = None
+    time_label: str = ""
+
+    @property
+    def is_risk(self) -> bool:
+        return self.event is not None and self.time is None
 
 
 def find_level(levels: tuple[Any, ...], value: Any, option: str, label: str) -> int:
@@ -72,6 +82,13 @@ def _natural_reference(values: Values) -> tuple[int, bool]:
     return (plain[0], len(plain) == 1) if plain else (0, False)
 
 
+def _order_was_chosen(values: Values) -> bool:
+    """``astype("category")`` and most readers of files sort labels, which says nothing of their meaning."""
+    names = [str(level) for level in values.levels or ()]
+    alphabetical = names in (sorted(names), sorted(names, key=str.casefold))
+    return values.kind == "ordered" or (values.kind == "category" and not alphabetical)
+
+
 def _require_workable_range(label: str, span: float) -> None:
     if not 1 / WIDEST_RANGE < span < WIDEST_RANGE:
         raise PsformulaError(
@@ -87,9 +104,9 @@ def _dose(label: str, values: Values) -> Exposure:
 
 
 def read_exposure(
-    label: str, values: Values, kind: ExposureKind | None, ordered: bool, reference: Any, focal: Any
+    label: str, values: Values, kind: ExposureKind | None, reference: Any, focal: Any, earlier: Exposure | None = None
 ) -> Exposure:
-    """Classify the exposure. `ordered` says that the user set the order of its levels."""
+    """Classify the exposure. The untreated level of an `earlier` design stays so, whatever the `reference`."""
     numeric = values.levels is None
     many = numeric and len(np.unique(values.data[:500])) > 10
     if many and kind in (None, "continuous"):
@@ -115,69 +132,82 @@ def read_exposure(
     if kind == "continuous":
         return _dose(label, Values(values.data, "number"))
     limits.LEVELS.check(len(levels), f"The exposure {label}")
-    base, clear = _natural_reference(coded)
+    base, by_labels = _natural_reference(coded)
     chosen = None if reference is None else find_level(levels, reference, "reference", label)
     if len(levels) > 2:
         return Exposure(label, kind, values, levels, coded.data, base if chosen is None else chosen)
-    if not clear and chosen is not None:
+    if earlier is not None and set(earlier.levels) == set(levels):
+        base = levels.index(earlier.levels[0])
+    elif not by_labels and chosen is not None:
         base = chosen
-    elif not clear and focal is not None:
+    elif not by_labels and focal is not None:
         base = 1 - find_level(levels, focal, "focal", label)
-    clear = clear or ordered or chosen is not None or focal is not None
+    if chosen is None and not by_labels and focal is not None:
+        chosen = 1 - find_level(levels, focal, "focal", label)
+    clear = by_labels or _order_was_chosen(values) or chosen is not None
     codes = 1 - coded.data if base else coded.data
     pair = (levels[base], levels[1 - base])
-    return Exposure(label, "binary", values, pair, codes, int(chosen not in (None, base)), clear)
+    return Exposure(label, "binary", values, pair, codes, int(chosen not in (None, base)), clear, by_labels)
 
 
-def read_outcome(label: str, values: Values) -> Outcome:
-    if values.levels is None:
-        binary = bool(((values.data == 0) | (values.data == 1)).all())
-        event = (True if values.kind == "logical" else 1) if binary else None
-        outcome = Outcome(label, values.data, event)
-    else:
-        coded = values.categories()
-        levels = coded.levels or ()
-        if len(levels) > 2:
-            raise PsformulaError(
-                f"The outcome {label} has more than two labels.",
-                f"Found {listing(levels)}.",
-                f"Give numbers, or name the event, as in I({label} == {levels[-1]!r}).",
-            )
-        event = len(levels) - 1 - _natural_reference(coded)[0]
-        outcome = Outcome(label, (coded.data == event).astype(float), levels[event])
-    span = np.ptp(outcome.data)
-    if span == 0:
+def read_outcome(label: str, values: Values, event: Any, as_numbers: bool) -> tuple[Outcome, list[Note]]:
+    """`as_numbers` is the user's word that two numbers are a quantity, and no codes."""
+    numeric, notes = values.levels is None, list[Note]()
+    low, high = values.data.min(), values.data.max()
+    if low == high:
         raise PsformulaError(
             f"The outcome {label} does not vary.",
             "It has one value in every row used.",
             "Check the outcome's coding and which rows were kept.",
         )
-    _require_workable_range(label, span)
-    return outcome
+    if numeric and event is None:
+        two_valued = all(((part == low) | (part == high)).all() for part in (values.data[:50], values.data))
+        if not two_valued or (as_numbers and (low, high) != (0, 1)):
+            _require_workable_range(label, high - low)
+            return Outcome(label, values.data), notes
+    coded = values.categories()
+    levels = coded.levels or ()
+    if event is None:
+        place, notes = _usual_event(label, coded, _order_was_chosen(values))
+    else:
+        place = find_level(levels, event, "event", label)
+        if len(levels) > 2:
+            others = listing(level for level in levels if level != levels[place])
+            notes.append(Note(f"The other values of {label} ({others}) all count as no event."))
+    shown = levels[place]
+    shown = int(shown) if isinstance(shown, float) and shown.is_integer() else shown
+    return Outcome(label, (coded.data == place).astype(float), shown), notes
 
 
-def read_scores(columns: np.ndarray, exposure: Exposure) -> np.ndarray:
-    """Supplied scores as each level's probability, of shape (K, n), or as the expected dose, (1, n)."""
-    if exposure.kind == "binary" and len(columns) == 1:
-        columns = np.concatenate([1 - columns, columns])
-    if len(columns) != max(len(exposure.levels), 1):
+def _usual_event(label: str, coded: Values, order_was_chosen: bool) -> tuple[int, list[Note]]:
+    levels = coded.levels or ()
+    names = sorted(map(label_of, levels))
+    if len(levels) > 2:
         raise PsformulaError(
-            "`scores` has the wrong number of columns.",
-            f"Found {len(columns)} for a {exposure.kind} exposure.",
-            "Give the probability of treatment, a probability for each of several levels, or the expected dose.",
+            f"The outcome {label} has more than two labels.",
+            f"Found {listing(levels)}.",
+            f"Give numbers, or name the event, as in event={levels[-1]!r}.",
         )
-    if exposure.codes is None:
-        return columns
-    if columns.min() < 0 or np.abs(columns.sum(axis=0) - 1).max() > 1e-4:
+    if names != ["0", "1"] and all(re.fullmatch(r"-?[\d.]+(?:e[-+]\d+)?", name) for name in names):
         raise PsformulaError(
-            "`scores` are not probabilities.",
-            f"They run from {columns[1:].min():.4g} to {columns[1:].max():.4g}.",
-            "Give numbers between 0 and 1 that, for several levels, sum to 1 in each row.",
+            f"The outcome {label} has two values, and they do not say which is the event.",
+            f"Found {listing(levels)}; surveys code yes and no as 1 and 2, and R's survival data the reverse.",
+            f'Name it, as in event={label_of(levels[-1])}. If they are a quantity, pass family="gaussian".',
         )
-    if impossible := int((columns[exposure.codes, np.arange(columns.shape[1])] == 0).sum()):
+    non_event, by_labels = _natural_reference(coded)
+    if by_labels or order_was_chosen or names[0].casefold() == "alive":
+        return 1 - non_event, []
+    text = f"Only the alphabet makes {levels[1 - non_event]!r} the event of {label}. Name the event with event=."
+    return 1 - non_event, [Note(text, warn=True)]
+
+
+def as_rate(outcome: Outcome, time: np.ndarray, offsets: list[str]) -> Outcome:
+    """`time` is the exponential of the `offsets`, which are given as written."""
+    if unusable := int((~(np.isfinite(time) & (time > 0))).sum()):
         raise PsformulaError(
-            "`scores` contradict the exposure.",
-            f"They give the observed level a probability of 0 in {counted(impossible)}.",
-            f"Give the probability of {exposure.describe(len(exposure.levels) - 1)}, unrounded.",
+            "A rate needs some person-time in every row.",
+            f"{' + '.join(offsets)} is infinite or undefined in {counted(unusable)}.",
+            "Correct times of 0 or less, or leave those rows out. The offset is the logarithm of the time.",
         )
-    return columns
+    plain = re.fullmatch(r"offset\(\s*(?:np\.)?log\(([^()]*)\)\s*\)", " + ".join(offsets))
+    return replace(outcome, time=time, time_label=plain[1] if plain else f"exp({' + '.join(offsets)})")

@@ -15,8 +15,8 @@ from psformula.errors import PsformulaError
 from psformula.formula.cleaning import Values
 from psformula.formula.cohort import Cohort
 from psformula.formula.expression import Expression
-from psformula.formula.scope import EXPOSURE, SCORE
 from psformula.formula.syntax import RightSide, factor_codings, term_label
+from psformula.formula.tree import EXPOSURE, SCORE
 from psformula.formula.variables import Variable
 
 
@@ -58,8 +58,8 @@ class _Subset(dict[str, Values]):
     def __init__(self, columns: Mapping[str, Values], rows: np.ndarray | None) -> None:
         self.columns, self.rows = columns, rows
 
-    def __missing__(self, alias: str) -> Values:
-        return self.setdefault(alias, self.columns[alias].take(self.rows))
+    def __missing__(self, name: str) -> Values:
+        return self.setdefault(name, self.columns[name].take(self.rows))
 
 
 class Sample:
@@ -117,13 +117,13 @@ class Sample:
         if score is not None and SCORE in expression.inputs:
             inputs = {k: self.inputs[k] for k in expression.inputs if k != SCORE}
             inputs[SCORE] = Values(self.in_data_order(score), "number")
-            variable = Variable(expression, inputs, self.cohort.scope)
+            variable = Variable(expression, inputs)
             self._check_rowwise(variable, SCORE, inputs[SCORE])
             return variable
         if expression.key not in self._variables:
             labelled = self.exposure.kind == "multi" or self.cohort.exposure_is_factor
-            categorical = expression.key == EXPOSURE and labelled
-            variable = Variable(expression, self.inputs, self.cohort.scope, categorical)
+            categorical = expression.column == EXPOSURE and labelled
+            variable = Variable(expression, self.inputs, categorical)
             if variable.uses_exposure:
                 self._check_rowwise(variable, EXPOSURE, self.inputs[EXPOSURE])
             self._variables[expression.key] = variable
@@ -131,7 +131,7 @@ class Sample:
 
     def _check_rowwise(self, variable: Variable, name: str, values: Values) -> None:
         """Setting the exposure to the value that a row has must leave that row as it is."""
-        if variable.expression.is_bare:
+        if variable.expression.column:
             return
         observed, data = self.sorted(variable.data), self.sorted(values.data)
         for row in (data.argmin(), data.argmax()):
@@ -195,6 +195,6 @@ class Sample:
         limits.COLUMNS.check(columns, "The model")
         limits.CELLS.check(columns * self.n * stored, "The model")
 
-    def offset(self, side: RightSide) -> np.ndarray | None:
-        offsets = [self.product([Part(self.variable(offset), 0)]) for offset in side.offsets]
-        return reduce(np.add, offsets) if offsets else None
+    def offset(self, offsets: Sequence[Expression]) -> np.ndarray | None:
+        columns = [self.product([Part(self.variable(offset), 0)]) for offset in offsets]
+        return reduce(np.add, columns) if columns else None

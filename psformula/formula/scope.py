@@ -1,26 +1,36 @@
 """What the names in a formula stand for: columns, R's functions, or the caller's own objects."""
 
 import builtins
+import copy
+import inspect
 import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
-from types import MappingProxyType
+from types import FrameType, MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from psformula.errors import PsformulaError, counted, suggestion
+from psformula.errors import Note, PsformulaError, counted, label_of, suggestion
 from psformula.formula.functions import CONSTANTS, FUNCTIONS
 from psformula.formula.table import Table
+from psformula.formula.tree import Call, Constant, Input, Method, Node
 
-EXPOSURE, SCORE = "_exposure", "_score"
-
-
+Options = tuple[tuple[str, Node], ...]
 _LENT: ContextVar[Mapping[str, Any]] = ContextVar("lent names", default=MappingProxyType({}))
+_INSTEAD = {
+    **dict.fromkeys(("s", "te", "lo", "pspline"), "For a smooth term write ns(x, 4)."),
+    **dict.fromkeys(("case_when", "if_else", "coalesce", "replace", "recode"), "Write it with ifelse()."),
+    **dict.fromkeys(("findInterval", "ntile", "cut2"), "Write it with cut() and quantile()."),
+    "cluster": 'Pass cluster="column" beside the formulas.',
+    "strata": 'For a separate analysis of each group pass by="column"; to adjust for it write factor(column).',
+    "weights": 'Pass weights="column" beside the formulas.',
+    "between": "Write I(x >= low & x <= high).",
+}
 
 
 def caller_names() -> Mapping[str, Any]:
@@ -28,7 +38,18 @@ def caller_names() -> Mapping[str, Any]:
     frame = sys._getframe(2)
     if frame.f_globals.get("__name__", "").startswith("psformula."):
         return _LENT.get()
-    return ChainMap(frame.f_locals, frame.f_globals)
+    return ChainMap(*(enclosing.f_locals for enclosing in _enclosing(frame)), frame.f_globals)
+
+
+def _enclosing(frame: FrameType) -> Iterator[FrameType]:
+    """`frame`, and the running functions in whose text its comprehension, lambda or inner function stands."""
+    yield frame
+    code, outer = frame.f_code, frame.f_back
+    while outer is not None and (code.co_flags & inspect.CO_NESTED or code.co_name.startswith("<")):
+        if any(constant is code for constant in outer.f_code.co_consts):
+            yield outer
+            code = outer.f_code
+        outer = outer.f_back
 
 
 @contextmanager
@@ -41,96 +62,119 @@ def lending(names: Mapping[str, Any]) -> Iterator[None]:
         _LENT.reset(token)
 
 
+def method_call(owner: Node, path: str, arguments: tuple[Node, ...], options: Options) -> Call:
+    """pandas' ``where`` and ``mask`` are read as ``ifelse``, which knows what a gap in the test means."""
+    if path in ("where", "mask") and len(arguments) in (1, 2) and not options:
+        test, other = (*arguments, Constant(np.nan))[:2]
+        return Call("ifelse", (test, owner, other) if path == "where" else (test, other, owner))
+    return Call(f".{path}", (owner, *arguments), options, Method(path))
+
+
 class Scope:
-    """Gives each name a safe alias, so that no column name is ever evaluated or can hide another name."""
+    """Resolves names while formulas are parsed, and keeps a copy of whatever it `borrowed` from the script."""
 
     def __init__(self, table: Table, caller: Mapping[str, Any]) -> None:
-        self.table = table
-        self.caller = caller
+        self.table, self.caller = table, caller
         self.borrowed: dict[str, Any] = {}
-        self.names: dict[str, str] = {}
+        #: Outside vectors that serve as columns, by name.
         self.vectors: dict[str, pd.Series] = {}
-        self.objects: dict[str, Any] = {}
-        self.builtin: dict[str, str] = {}
-        self._aliases: dict[tuple[str, bool], str] = {}
+        self.notes: list[Note] = []
 
-    def column_alias(self, name: str) -> str:
-        alias = f"_column{self.table.position(name)}"
-        self.names[alias] = name.strip()
-        return alias
+    def column(self, name: str) -> Input:
+        return Input(self.table.name_of(name))
 
-    def vector_alias(self, name: str, vector: Any) -> str:
-        """Adopt an outside vector as a column."""
-        rows = len(self.table.index)
-        if np.ndim(vector) != 1 or len(vector) != rows:
+    def raw(self, name: str) -> pd.Series:
+        return self.vectors[name] if name in self.vectors else self.table.column(name)
+
+    def adopt(self, name: str, vector: Any) -> str:
+        """Take an outside vector as a column, and give the name that it goes by."""
+        index = self.table.index
+        if np.ndim(vector) != 1 or len(vector) != len(index):
             raise PsformulaError(
                 f"{name!r} does not have one value for each row of the data.",
-                f"Its shape is {np.shape(vector)}, and the data has {counted(rows)}.",
+                f"Its shape is {np.shape(vector)}, and the data has {counted(len(index))}.",
                 "Give a column name, or a vector as long as the data.",
             )
-        if isinstance(vector, pd.Series) and not vector.index.equals(self.table.index):
-            if not (vector.index.is_unique and self.table.index.isin(vector.index).all()):
+        if isinstance(vector, pd.Series) and not vector.index.equals(index):
+            if not (vector.index.is_unique and index.isin(vector.index).all()):
                 raise PsformulaError(
                     f"{name!r} cannot be lined up with the data.",
                     "It is a Series with another index.",
                     "Make it a column of the data, or pass its .to_numpy() to match by position.",
                 )
-            vector = vector.reindex(self.table.index)
-        alias = f"_vector{len(self.vectors)}"
-        self.names[alias], self.vectors[alias] = name, pd.Series(vector)
-        return alias
+            vector = vector.reindex(index)
+        while name in self.table:
+            name += " (supplied)"
+        self.vectors[name] = pd.Series(vector)
+        return name
 
-    def raw(self, alias: str) -> pd.Series:
-        if alias in self.vectors:
-            return self.vectors[alias]
-        return self.table.column(int(alias.removeprefix("_column")))
+    def value(self, name: str) -> Node:
+        """A possibly dotted name that is not called."""
+        if name in self.table:
+            return self.column(name)
+        if owner := self._owner(name):
+            return Call(".", (owner, Constant(name.partition(".")[2])))
+        for source in (self.caller, CONSTANTS, FUNCTIONS):
+            found = _looked_up(name, source)
+            if not found or (callable(found[0]) and "." not in name and not isinstance(found[0], type)):
+                continue
+            return self._borrow(name, found[0]) if source is self.caller else _constant(name, found[0])
+        raise self.table.unknown(name)
 
-    def resolve(self, name: str, called: bool = False, bare: bool = False) -> str:
-        """Python code for a possibly dotted name. A `bare` name is a whole term, so it must be data."""
-        if not called and name in self.table:
-            return self.column_alias(name)
-        head, *attributes = name.split(".")
-        is_method = attributes and attributes[0].isidentifier() and hasattr(pd.Series, attributes[0])
-        if (is_method or attributes[:1] == ["str"]) and head in self.table and name not in FUNCTIONS and not bare:
-            return ".".join([self.column_alias(head), *attributes])
-        if (name, called) not in self._aliases:
-            self._aliases[name, called] = self._outside_alias(name, called)
-        if bare and self._aliases[name, called] not in self.names:
-            raise self.table.unknown(name)
-        return self._aliases[name, called]
-
-    def _outside_alias(self, name: str, called: bool) -> str:
-        alias = f"_object{len(self._aliases)}"
-        head, *attributes = name.split(".")
+    def call(self, name: str, arguments: tuple[Node, ...], options: Options) -> Call:
+        if owner := self._owner(name):
+            return method_call(owner, name.partition(".")[2], arguments, options)
         own = self.caller.get(name)
         # A function that the script defines wins, as in R; one that it imports, like math.log, does not.
-        defined_here = callable(own) and getattr(own, "__module__", None) == self.caller.get("__name__")
-        if called and name in FUNCTIONS and not (defined_here and own is not None):
-            self.builtin[alias] = name
-            return alias
-        for source in (self.caller, CONSTANTS, FUNCTIONS, vars(builtins) if called else {}):
-            try:
-                value = source[name] if name in source else reduce(getattr, attributes, source[head])
-            except (KeyError, AttributeError):
-                continue
-            if called and not callable(value):
-                continue
-            if source is self.caller:
-                self.borrowed |= {name: value, "__name__": source.get("__name__")}
-            if isinstance(value, np.ndarray | pd.Series | pd.Categorical | list):
-                if getattr(value, "ndim", 1) == 1 and len(value) == len(self.table.index):
-                    return self.vector_alias(name, value)
-            elif not called and not attributes and callable(value) and not isinstance(value, type):
-                break
-            self.objects[alias] = value
-            return alias
-        if not called:
-            raise self.table.unknown(name)
+        defined_here = callable(own) and getattr(own, "__module__", "") == self.caller.get("__name__")
+        if name in FUNCTIONS and not defined_here:
+            return Call(name, arguments, options)
+        for source in (self.caller, FUNCTIONS, vars(builtins)):
+            if (found := _looked_up(name, source)) and callable(function := found[0]):
+                if source is self.caller:
+                    self.borrowed |= {name: function, "__name__": source.get("__name__")}
+                if function is np.where and len(arguments) == 3:
+                    return Call("ifelse", arguments)
+                return Call(name, arguments, options, function)
         raise PsformulaError(
             f"The formula calls an unknown function, {name}().",
             "It is neither one of the formula functions nor defined in the calling script.",
-            suggestion(name, FUNCTIONS) + "Define it, or compute the column beforehand.",
+            _INSTEAD.get(name) or suggestion(name, FUNCTIONS) + "Define it, or compute the column beforehand.",
         )
 
-    def value(self, alias: str) -> Any:
-        return FUNCTIONS[self.builtin[alias]] if alias in self.builtin else self.objects[alias]
+    def _owner(self, name: str) -> Input | None:
+        """The column in a name such as ``x.clip`` or ``g.str.len``."""
+        head, first = (*name.split("."), "")[:2]
+        is_pandas = first == "str" or (first.isidentifier() and hasattr(pd.Series, first))
+        return self.column(head) if is_pandas and head in self.table and name not in FUNCTIONS else None
+
+    def _borrow(self, name: str, value: Any) -> Node:
+        if isinstance(value, pd.DataFrame):
+            raise PsformulaError(
+                f"The formula reads the frame {name}.",
+                "Its rows need not be those of the data.",
+                "Write the column's name alone: formulas look in the data first.",
+            )
+        is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list)
+        value = self.borrowed[name] = copy.deepcopy(value) if is_vector or isinstance(value, dict) else value
+        if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.table.index):
+            how = "index" if isinstance(value, pd.Series) else "position"
+            text = f"{name} is not a column of the data. It is from your script, matched to the rows by {how}."
+            self.notes.append(Note(text, warn=True))
+            return Input(self.adopt(name, value))
+        if np.isscalar(value):
+            self.notes.append(Note(f"{name} is {label_of(value)}, from your script."))
+        return _constant(name, value)
+
+
+def _constant(name: str, value: Any) -> Constant:
+    return Constant(value, None if np.isscalar(value) else name)
+
+
+def _looked_up(name: str, source: Mapping[str, Any]) -> list[Any]:
+    """The value of a possibly dotted name, in a list that is empty if there is none."""
+    head, *attributes = name.split(".")
+    try:
+        return [source[name] if name in source else reduce(getattr, attributes, source[head])]
+    except (KeyError, AttributeError):
+        return []

@@ -1,7 +1,7 @@
 """Formula text in, terms out. formulaic does the algebra, on placeholders for the variables."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,15 +10,16 @@ import pandas as pd
 from formulaic import Formula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import ASTNode, Token
+from formulaic.parser.types import ASTNode
 
 from psformula import limits
 from psformula.errors import Note, PsformulaError
-from psformula.formula.expression import QUOTED, Expression
-from psformula.formula.scope import Scope
+from psformula.formula.expression import Expression
+from psformula.formula.operators import COMPARISONS
+from psformula.formula.tokens import QUOTED, Token, closing_bracket, outside_brackets, tokenize, without_comments
 
 Term = tuple[Expression, ...]
+_BETWEEN_TERMS = ("+", "-", "*", "/", ":", "^", "**", "%in%", "(", ")")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class RightSide:
 
     @property
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys(alias for expression in self.expressions for alias in expression.inputs))
+        return list(dict.fromkeys(name for expression in self.expressions for name in expression.inputs))
 
     @property
     def text(self) -> str:
@@ -54,14 +55,15 @@ def term_label(term: Term) -> str:
     return ":".join(expression.label for expression in term)
 
 
-def split_sides(formula: Any, role: str) -> tuple[str, str]:
+def split_sides(formula: Any, role: str, columns: Container[str]) -> tuple[str, str]:
     """The text to the left and the right of ``~``."""
     example = '"treat ~ x1 + x2"' if role == "propensity" else '"y ~ treat"'
     if isinstance(formula, str):
+        formula = without_comments(formula, columns)
         hidden = re.sub(QUOTED, lambda quoted: "_" * len(quoted[0]), formula)
         left, right = formula[: max(hidden.find("~"), 0)], formula[hidden.find("~") + 1 :]
         if left.strip() and right.strip():
-            return " ".join(left.splitlines()).strip(), " ".join(right.splitlines()).strip()
+            return left.strip(), right.strip()
     found = repr(formula) if isinstance(formula, str) else f"a value of type {type(formula).__name__}"
     raise PsformulaError(
         f"The {role} formula must be text with a side to the left and to the right of '~'.",
@@ -71,7 +73,7 @@ def split_sides(formula: Any, role: str) -> tuple[str, str]:
 
 
 def parse_right_side(
-    text: str, scope: Scope, read: Callable[[str], Expression], dot: Callable[[], Sequence[Expression]] | None = None
+    text: str, read: Callable[[str], Expression], dot: Callable[[], Sequence[Expression]] | None = None
 ) -> RightSide:
     """Parse `text`; `read` turns each variable into an expression, and `dot` lists what ``.`` stands for."""
     expressions: dict[str, tuple[int, Expression]] = {}
@@ -80,8 +82,10 @@ def parse_right_side(
         return f"v{expressions.setdefault(expression.key, (len(expressions), expression))[0]}"
 
     pieces = []
-    for kind, token in _tokens(text):
-        if token == ".":
+    for is_variable, token in _pieces(text):
+        if is_variable:
+            pieces.append(placeholder(read(token)))
+        elif token == ".":
             if dot is None:
                 raise PsformulaError(
                     "A dot cannot be used here.",
@@ -89,22 +93,25 @@ def parse_right_side(
                     "Name the columns.",
                 )
             pieces.append(f"({' + '.join(map(placeholder, dot())) or '1'})")
-        elif kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-            pieces.append(placeholder(read(token)))
-        elif "|" in token or "~" in token or kind is Token.Kind.VALUE and not token.isdigit():
-            raise _unreadable(text, f"{token!r} has no meaning between terms")
+        elif token == "(" and pieces[-1:] == ["%in%"]:
+            raise _unreadable(text, "%in% is followed by several terms, which R would all multiply")
+        elif token.isdigit() or token in _BETWEEN_TERMS:
+            pieces.append(token)
         else:
-            # In R, a %in% b is a:b; formulaic would add b.
-            pieces.append(":" if token == "in" else token)
+            raise _unreadable(text, f"{token!r} has no meaning between terms")
     limits.COLUMNS.check(len(expressions), "The formula")
-    skeleton, variables = " ".join(pieces), [expression for _, expression in expressions.values()]
+    skeleton = " ".join(pieces).replace("%in%", ":")  # In R, a %in% b is a:b; formulaic would add b.
+    variables = [expression for _, expression in expressions.values()]
+    if adjacent := re.search(r"v(\d+) v(\d+)", skeleton):
+        first, second = (variables[int(number)].label for number in adjacent.groups())
+        raise _unreadable(text, f"nothing joins {first} and {second}, where Stata's space would be a +")
     try:
         terms = [tuple(variables[k] for k in term) for term in _expand(skeleton)]
     except PsformulaError:
         raise
     except (FormulaicError, ValueError, TypeError, AttributeError, IndexError):
         raise _unreadable(text, "its operators, numbers or brackets do not fit together") from None
-    offsets = [term for term in terms if any(e.calls(scope, ("offset",)) for e in term)]
+    offsets = [term for term in terms if any(e.calls("offset") for e in term)]
     if any(len(term) > 1 for term in offsets):
         raise _unreadable(text, "offset() is part of an interaction")
     notes = []
@@ -116,20 +123,39 @@ def parse_right_side(
     return RightSide(kept, tuple(term[0] for term in offsets), tuple(notes))
 
 
-def _tokens(text: str) -> list[tuple[Any, str]]:
-    """formulaic's tokens, with quoted text kept out of its sight."""
-    quoted: list[str] = []
+def _pieces(text: str) -> Iterator[tuple[bool, str]]:
+    """Each variable's text, and each token between variables, with whether it is a variable."""
+    tokens, first = tokenize(text), 0
+    while first < len(tokens):
+        token, last = tokens[first], first
+        if token.text in ("(", "{"):
+            last = _closed(tokens, first, text)
+            inside = outside_brackets(tokens[first + 1 : last])
+            is_variable = token.text == "{" or any(symbol in inside for symbol in (*COMPARISONS, "&", "!"))
+        else:
+            is_variable = token.kind in ("name", "column")
+        if not is_variable:
+            yield False, token.text
+            first += 1
+            continue
+        while last + 1 < len(tokens):  # Take in its calls, subscripts and attributes.
+            following = tokens[last + 1]
+            if following.text in ("(", "["):
+                last = _closed(tokens, last + 1, text)
+            elif following.kind == "attribute" or following.text == "$":
+                last += 1
+            else:
+                break
+        written = text[token.start : tokens[last].end]
+        yield True, f"({written[1:-1]})" if token.text == "{" else written
+        first = last + 1
 
-    def hide(match: re.Match[str]) -> str:
-        quoted.append(match[0])
-        return f"_quoted{len(quoted) - 1}_"
 
-    hidden = re.sub(r"\b\w+::(?=\w)|(?<=\w)\s+(?=\()", "", re.sub(QUOTED, hide, text))
-    try:
-        tokens = list(tokenize(hidden))
-    except FormulaicError:
-        raise _unreadable(text, "a bracket or quote is not closed") from None
-    return [(t.kind, re.sub(r"_quoted(\d+)_", lambda m: quoted[int(m[1])], t.token)) for t in tokens]
+def _closed(tokens: list[Token], opening: int, text: str) -> int:
+    closing = closing_bracket(tokens, opening)
+    if closing is None:
+        raise _unreadable(text, "a bracket or quote is not closed")
+    return closing
 
 
 @lru_cache(maxsize=256)

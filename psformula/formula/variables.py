@@ -7,24 +7,20 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import TreatmentContrasts
 
+from psformula import limits
 from psformula.errors import PsformulaError, label_of, listing
 from psformula.formula.cleaning import Values, clean, require_finite
 from psformula.formula.expression import Expression
-from psformula.formula.functions import Coded
-from psformula.formula.scope import EXPOSURE, SCORE, Scope
+from psformula.formula.factors import Coded
+from psformula.formula.tree import EXPOSURE, SCORE, States
 
 
-def evaluate(
-    expression: Expression, inputs: Mapping[str, Values], scope: Scope, states: dict[int, dict]
-) -> tuple[Values, Any]:
+def evaluate(expression: Expression, inputs: Mapping[str, Values], states: States) -> tuple[Values, Any]:
     """An expression's values, a matrix having one row for each of its columns, and its contrasts."""
-    if expression.is_bare:
-        return inputs[expression.key], None
-    result = expression.evaluate({k: inputs[k].series() for k in expression.inputs}, scope, states)
+    if expression.column:
+        return inputs[expression.column], None
+    result = expression.evaluate({name: inputs[name].series() for name in expression.inputs}, states)
     result, contrasts = result if isinstance(result, Coded) else (result, None)
-    result = getattr(result, "__wrapped__", result)
-    if isinstance(result, dict):
-        result = np.column_stack(list(result.values()))
     rows = len(inputs[expression.inputs[0]].data) if expression.inputs else None
     shape: Any = np.shape(result) if hasattr(result, "shape") or isinstance(result, list) else ()
     if (
@@ -52,24 +48,23 @@ def require_complete(values: Values, label: str) -> None:
 class Variable:
     """One factor of a term: a number, a matrix such as a spline basis, or categories."""
 
-    def __init__(
-        self, expression: Expression, inputs: Mapping[str, Values], scope: Scope, categorical: bool = False
-    ) -> None:
-        self.expression, self.scope, self.label = expression, scope, expression.label
-        self.states: dict[int, dict] = {}
-        values, contrasts = evaluate(expression, inputs, scope, self.states)
-        if not expression.is_bare:
+    def __init__(self, expression: Expression, inputs: Mapping[str, Values], categorical: bool = False) -> None:
+        self.expression, self.label = expression, expression.label
+        self.states: States = {}
+        values, contrasts = evaluate(expression, inputs, self.states)
+        if not expression.column:
             require_complete(values, self.label)
         if categorical or values.levels is not None or values.kind == "logical":
             values = values.categories()
         self.data, self.levels = values.data, values.levels
+        limits.COLUMNS.check(len(self.levels or ()) - 1, f"The term {self.label}")
         self.base = 0
         self.coding: np.ndarray | None = None
         if contrasts is not None:
             self._use(contrasts)
         self.uses_exposure = EXPOSURE in expression.inputs
         self.uses_score = SCORE in expression.inputs
-        self.uses_covariates = bool(set(expression.inputs) - {EXPOSURE, SCORE})
+        self.uses_covariates = bool(expression.columns)
 
     def _use(self, contrasts: Any) -> None:
         levels = list(self.levels or ())
@@ -114,7 +109,7 @@ class Variable:
 
     def at(self, inputs: Mapping[str, Values]) -> np.ndarray:
         """The data for other inputs, with the knots, means and levels of the observed ones."""
-        values, _ = evaluate(self.expression, inputs, self.scope, self.states)
+        values, _ = evaluate(self.expression, inputs, self.states)
         if self.levels is None:
             return values.data
         require_complete(values, self.label)
@@ -122,7 +117,7 @@ class Variable:
         if unseen := [level for level in values.levels or () if level not in self.levels]:
             raise PsformulaError(
                 f"The term {self.label} takes a value that no row of the data has.",
-                f"With the exposure set, it gives {listing(unseen)}.",
-                "Choose exposure values that the term can describe, or use a smooth term.",
+                f"For other values of its columns, it gives {listing(unseen)}.",
+                "Choose values that the term can describe, or use a smooth term.",
             )
         return np.array([self.levels.index(level) for level in values.levels or ()])[values.data]

@@ -11,6 +11,7 @@ import numpy as np
 from psformula import limits
 from psformula.errors import Note, PsformulaError
 from psformula.estimators.base import BOOTSTRAPS, GENERIC_INFERENCE, Estimator, OwnInference, Sampling
+from psformula.estimators.rates import means_of, own_inference_of
 from psformula.inference.contrasts import Comparison, Interval, compare, percentile, require_defined, wald
 from psformula.inference.resampling import Replicates
 from psformula.inference.widening import WIDENED, Assignments
@@ -27,6 +28,7 @@ class Settings(NamedTuple):
     seed: int
     conf_level: float
     n_jobs: int | None
+    draws_given: bool = False
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Estimate:
     df: float | None = None
     #: Whether the error includes the variance that the sample missed.
     widened: bool = False
+    #: For a difference of risks or rates: each comparison's covariance with its reference mean, (comparisons, 2, 2).
+    with_reference: np.ndarray | None = None
 
     @property
     def inference(self) -> str:
@@ -89,7 +93,8 @@ class Estimation:
                 limits.DRAWS.check(replicates.count * len(waiting) * len(self.comparisons))
                 for label, draws in replicates.estimates(waiting, self.comparisons, self.settings.n_jobs).items():
                     self._resampled(estimates[label], draws, replicates)
-        if self.settings.inference == "auto" and self.study.discrete and not self.stage.question.target.overlap:
+        can_widen = self.study.discrete and self.study.time is None and not self.stage.question.target.overlap
+        if self.settings.inference == "auto" and can_widen:
             for label, estimator in estimators.items():
                 with suppress(PsformulaError):  # Without a working model there is nothing to widen by.
                     self._widen(estimates[label], estimator)
@@ -123,7 +128,7 @@ class Estimation:
         support, plain = estimator.support_in(self.study), Stage(self.study)
         valid = asked in support.inference or (asked == "naive" and "sandwich" in support.inference)
         kind = asked if valid else support.inference[0]
-        own = estimator.own_inference(plain, Sampling(kind, self.settings.draws, self.settings.seed, thin))
+        own = own_inference_of(estimator, plain, Sampling(kind, self.settings.draws, self.settings.seed, thin))
         if own is not None:
             estimate = self._from_own(own)
         elif kind == "naive" and support.conventional and not self.study.weighted and self.study.clusters is None:
@@ -133,8 +138,8 @@ class Estimation:
             estimate = self._from_influence(estimator, self.stage, kind, self.study.weights)
         remarks = estimator.remarks(self.stage)
         estimate.estimand, estimate.notes = remarks.estimand, [*remarks.notes, *estimate.notes]
-        if not valid and self.settings.inference not in ("auto", "naive") and estimate.kind != "none":
-            name = asked.replace("_", " ").replace("bayesian", "Bayesian")
+        if not valid and self.settings.inference != "auto" and estimate.kind != "none":
+            name = asked.replace("_", " ").replace("bayesian", "Bayesian").replace("naive", "naive interval")
             estimate.notes.append(Note(f"The {name} is not valid for this estimator, which keeps its own error."))
         return estimate
 
@@ -146,19 +151,37 @@ class Estimation:
 
     def _from_influence(self, estimator: Estimator, stage: Stage, kind: str, weights: np.ndarray | float) -> Estimate:
         """The sandwich: a row's influence is its weight times the estimate's derivative in that weight."""
-        compared, values, means = self._compared(estimator.means(stage))
+        traced = means_of(estimator, stage)
+        compared, values, means = self._compared(traced)
         clusters, errors, kept = self.study.clusters, np.full(len(values), np.nan), []
-        # A bootstrap needs influence values only to compare subgroups that share clusters.
-        for k, value in enumerate(compared if kind not in BOOTSTRAPS or clusters is not None else []):
+        joint, of_reference = [], None
+
+        def by_unit(influence: np.ndarray) -> np.ndarray:
+            return influence if clusters is None else np.bincount(clusters, influence)
+
+        if self._needs_reference:
+            of_reference = by_unit((gradient(traced[self.comparisons[0].reference or 0]) * weights)[0])
+        # A bootstrap needs influence values only for E-values, and to compare subgroups that share clusters.
+        wanted = kind not in BOOTSTRAPS or clusters is not None or self._needs_reference
+        for k, value in enumerate(compared if wanted else []):
             influence = (gradient(value) * weights)[0]
-            errors[k] = np.linalg.norm(influence if clusters is None else np.bincount(clusters, influence))
+            errors[k] = np.linalg.norm(units := by_unit(influence))
+            if of_reference is not None:
+                joint.append([[first @ second for first in (units, of_reference)] for second in (units, of_reference)])
             if kind == "jackknife" or clusters is not None:
                 kept.append(influence)
         interval = wald(values, errors, self.settings.conf_level, stage.residual_df)
         notes = []
         if kind not in RESAMPLING and not np.isfinite(errors).all():
             notes.append(Note("No interval: the variance is not finite."))
-        return Estimate("", kind, values, means, interval, notes, influence=np.array(kept) if kept else None)
+        estimate = Estimate("", kind, values, means, interval, notes, influence=np.array(kept) if kept else None)
+        estimate.with_reference = np.array(joint) if joint else None
+        return estimate
+
+    @property
+    def _needs_reference(self) -> bool:
+        outcome = self.study.cohort.outcome
+        return self.scale == "difference" and outcome is not None and (outcome.is_risk or outcome.time is not None)
 
     def _slopes(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The comparisons of these means, and their derivatives in them."""
@@ -176,6 +199,11 @@ class Estimation:
             errors = np.sqrt(np.maximum(variances, 0))
         interval = wald(values, errors, self.settings.conf_level, own.df)
         estimate = Estimate("", own.kind, values, own.means, interval, own.notes, df=own.df)
+        if self._needs_reference and (own.covariance is not None or own.draws is not None):
+            covariance = np.cov(own.draws.T) if own.draws is not None else own.covariance
+            reference = np.eye(len(own.means))[self.comparisons[0].reference]
+            pairs = np.stack(np.broadcast_arrays(slopes, reference), axis=1)
+            estimate.with_reference = pairs @ covariance @ pairs.swapaxes(1, 2)
         if own.draws is not None:
             self._from_draws(estimate, np.transpose(compare(list(own.draws.T), self.comparisons, self.scale)))
         return estimate

@@ -8,6 +8,7 @@ import numpy as np
 
 from psformula.errors import PsformulaError
 from psformula.estimators.base import Estimator
+from psformula.estimators.rates import means_of
 from psformula.inference.contrasts import Comparison, compare
 from psformula.inference.parallel import run_tasks
 from psformula.study.stage import Stage
@@ -99,7 +100,7 @@ class Replicates:
         )
         for found, estimator in zip(values, estimators, strict=True):
             try:
-                found[usable] = np.transpose(compare(estimator.means(stage), comparisons, stage.question.scale))
+                found[usable] = np.transpose(compare(means_of(estimator, stage), comparisons, stage.question.scale))
             except PsformulaError:
                 continue
         return values

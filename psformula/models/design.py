@@ -15,7 +15,8 @@ from psformula.models.autodiff import Traced, attach, raw
 
 CHUNK_CELLS = 1 << 15
 MOST_PRODUCT_CELLS = 1 << 24
-REDUNDANT = 1e-10
+# A column is redundant if what earlier ones leave of it is under these shares of its spread, or of its size.
+REDUNDANT, ROUNDING = 1e-10, 1e-13
 
 
 def _chunks(matrix: np.ndarray) -> list[slice]:
@@ -115,17 +116,19 @@ class Whitening(NamedTuple):
 
 def whiten(root: np.ndarray, sizes: np.ndarray) -> Whitening:
     """Drop, in order and as R does, each column of `root` that earlier ones explain."""
-    count = root.shape[1]
+    count, first = root.shape[1], root[:, :1] / (np.linalg.norm(root[:, :1]) or 1)
+    spreads = np.linalg.norm(root - first @ (first.T @ root), axis=0)  # About the first, usually the constant.
+    least = np.maximum(REDUNDANT * spreads, ROUNDING * sizes)
     kept, found = np.zeros(count, dtype=bool), np.empty((min(root.shape), len(root)))
     triangle = np.linalg.qr(root, mode="r")
-    if len(triangle) == count and (np.abs(np.diag(triangle)) > REDUNDANT * sizes).all():
+    if len(triangle) == count and (np.abs(np.diag(triangle)) > least).all():
         return Whitening(np.linalg.inv(triangle), ~kept, None)
     rank = 0
     for k, column in enumerate(root.T):
         for _ in range(2):
             column = column - (found[:rank] @ column) @ found[:rank]
         length = np.linalg.norm(column)
-        if rank < len(found) and length > REDUNDANT * sizes[k]:
+        if rank < len(found) and length > least[k]:
             found[rank], kept[k], rank = column / length, True, rank + 1
     transform = np.zeros((count, rank))
     transform[kept] = np.linalg.inv(np.triu(found[:rank] @ root[:, kept]))

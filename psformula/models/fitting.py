@@ -80,6 +80,8 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         found = newton.solve(equations, start.coef, guess, ridge, tolerance, start.scale)
     if equations.linear:
         return Fit(found.coef, found.inverse, start)
+    if full is None and found.gave_up_at is not None and len(found.coef) == 1:
+        return Fit(found.coef, found.inverse, start, drift=found.gave_up_at)
     inverse = found.inverse
     if full is None or differentiable:
         inverse = newton.invert(equations.exact_hessian(equations.index(found.coef)) + ridge)

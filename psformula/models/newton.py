@@ -23,11 +23,15 @@ class Problem(Protocol):
 
 
 class Solution(NamedTuple):
-    """`coef` is NaN where there is no solution. `last_step` stays large where the solution is at infinity."""
+    """`coef` is NaN where there is no solution. `last_step` stays large where the solution is at infinity.
+
+    `gave_up_at` is where the search stood if it ran out of steps.
+    """
 
     coef: np.ndarray
     last_step: np.ndarray
     inverse: np.ndarray
+    gave_up_at: np.ndarray | None = None
 
 
 def solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -76,7 +80,7 @@ def solve(
             found.coef[active[done]], found.last_step[active[done]] = (coef + step)[done], step[done]
             found.inverse[active[done]] = inverse if len(inverse) == 1 else inverse[done]
             if leaving.all():
-                break
+                return found
             stay = np.flatnonzero(~leaving)
             problem, active = problem.take(stay), active[stay]
             coef, step, size, fresh = coef[stay], step[stay], size[stay], fresh[stay]
@@ -108,4 +112,4 @@ def solve(
                 inverse[fresh] = invert(hessian + (ridge if len(ridge) == 1 else ridge[fresh]))
             step, size = _newton_step(inverse, score)
             size[worse] = np.nan
-    return found
+    return found._replace(gave_up_at=coef)

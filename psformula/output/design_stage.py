@@ -9,9 +9,10 @@ import numpy as np
 
 from psformula.analysis.options import DesignOptions, design_question
 from psformula.analysis.subgroup import by_subgroup, design
-from psformula.errors import PsformulaWarning
+from psformula.errors import PsformulaWarning, require
 from psformula.estimators.matching import Matching
 from psformula.formula.cohort import Cohort
+from psformula.formula.table import Table
 from psformula.output.document import Document
 from psformula.output.fitted import Fitted
 from psformula.output.matched import MatchedSample
@@ -28,6 +29,9 @@ class Propensity(Fitted):
         with np.errstate(all="ignore"):
             super().__init__(cohort, question, by_subgroup(cohort, question, options.trim, design, strict=False))
         self._options = options
+
+    def _table(self) -> Table:
+        return self._cohort.current_table()
 
     def match(
         self,
@@ -48,8 +52,12 @@ class Propensity(Fitted):
         The `estimand` is this design's. If that was not chosen it is the ATE or, without replacement, the ATT.
         """
         estimator = neighbors
-        if not isinstance(estimator, Matching):
-            estimator = Matching(estimator, replace, caliper, distance, kernel, bandwidth, exact, order)
+        options = (replace, caliper, distance, kernel, bandwidth, exact, order)
+        if isinstance(estimator, Matching):
+            alone = Matching(1, *options) == Matching()
+            require(alone, "neighbors", estimator, "either a Matching or its options by keyword, not both")
+        else:
+            estimator = Matching(estimator, *options)
         estimand = estimand or self._options.estimand or (None if estimator.replace else "ATT")
         matched = MatchedSample(self._for_estimand(estimand, focal), estimator)
         for note in matched._notes:

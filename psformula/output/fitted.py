@@ -18,6 +18,7 @@ from psformula.estimators.catalogue import Choice, Selection, find, select
 from psformula.estimators.stratification import Exact, Stratification
 from psformula.formula.cohort import Cohort
 from psformula.formula.scope import caller_names
+from psformula.formula.table import Table
 from psformula.output.balance import Balance
 from psformula.output.document import Printable
 from psformula.output.overlap import Arm, Overlap
@@ -31,7 +32,21 @@ OWN_COLUMNS = {
     *("estimate", "std_error", "conf_low", "conf_high", "p_value", "risk_ratio", "evalue", "evalue_limit"),
     *("variable", "category", "mean_level", "mean_reference", "smd", "variance_ratio", "ks", "correlation"),
     *("imbalanced", "n", "ess", "max_weight", "max_share", "min_score", "max_score"),
-    *("strata_of", "stratum", "cell", "share", "mean", "row", "match", "distance", "name", "series", "marked"),
+    *(
+        "strata_of",
+        "stratum",
+        "cell",
+        "share",
+        "mean",
+        "row",
+        "match",
+        "row_position",
+        "match_position",
+        "distance",
+        "name",
+        "series",
+        "marked",
+    ),
 }
 
 
@@ -40,6 +55,10 @@ class Fitted(Printable):
         self._cohort, self._question, self._subgroups = cohort, question, subgroups
         by = cohort.name_of("by")
         self._by = f"by_{by}" if by in OWN_COLUMNS else by
+
+    def _table(self) -> Table:
+        """Where to read columns that the analysis did not use."""
+        return self._cohort.table
 
     def _stages(self) -> Iterator[tuple[Subgroup, Stage]]:
         return ((subgroup, Stage(subgroup.study)) for subgroup in self._subgroups if subgroup.study is not None)
@@ -94,7 +113,8 @@ class Fitted(Printable):
             return subgroup.estimators[choice]
         estimator = find(choice)
         Selection({estimator.label: estimator}, named=True).applicable(subgroup.study)
-        self._cohort.adopt_grouping(estimator.grouping())
+        if estimator.grouping():
+            self._cohort.adopt_grouping(estimator.grouping(), self._table())
         return estimator
 
     def weights(self, estimator: str | Estimator = "ipw") -> pd.Series:
@@ -142,7 +162,7 @@ class Fitted(Printable):
         """
         side = self._cohort.formulas.propensity_terms
         if extra is not None:
-            side = side.plus(self._cohort.adopt_terms(extra, caller_names()), by_degree=False)
+            side = side.plus(self._cohort.adopt_terms(extra, self._table(), caller_names()), by_degree=False)
 
         def compute(subgroup: Subgroup, stage: Stage) -> pd.DataFrame:
             return balance_table(
@@ -197,7 +217,7 @@ class Fitted(Printable):
         else:
             model = "multinomial logit" if exposure.kind == "multi" else "normal"
         if cohort.known_scores is not None:
-            model = "scores supplied, and treated as fixed"
+            model = f"scores supplied, and treated as fixed: {cohort.scores_meaning}"
         total, used = len(cohort.table.index), self.n
         rows = f"{used:,} used, {total - used:,} dropped"
         if cohort.gaps:

@@ -1,12 +1,12 @@
 """The rows that matching keeps, and who is matched to whom."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from psformula.analysis.subgroup import Subgroup
+from psformula.diagnostics.screening import comparison_note
 from psformula.errors import require
 from psformula.estimators.matching import Matching
 from psformula.formula.scope import caller_names, lending
@@ -18,13 +18,7 @@ from psformula.study.stage import Stage
 
 
 class MatchedSample(Printable):
-    """The outcome of matching, on the data's own index.
-
-    Attributes
-    ----------
-    weights : Series
-        Each analysed row's matching weight; 0 for a row that is not used.
-    """
+    """The outcome of matching, on the data's own index."""
 
     def __init__(self, fitted: Fitted, choice: Any) -> None:
         subgroup, stage = next(fitted._stages())
@@ -33,19 +27,35 @@ class MatchedSample(Printable):
         require(is_matching, "estimator", choice, "a matching estimator, for a binary or multi-valued exposure")
         assert isinstance(estimator, Matching)
         self._fitted, self._estimator = fitted, estimator
-        self.weights = fitted.weights(estimator)
+        self._weights, self._table = fitted.weights(estimator), fitted._table()
         with np.errstate(all="ignore"):
-            self._notes = [note for _, stage in fitted._stages() for note in estimator.remarks(stage).notes]
+            self._notes = [
+                note
+                for _, stage in fitted._stages()
+                for note in (*estimator.remarks(stage).notes, *comparison_note(stage, estimator))
+            ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": self._table.only(self._fitted._cohort.used)}
+
+    @property
+    def weights(self) -> pd.Series:
+        """Each analysed row's matching weight; 0 for a row that is not used."""
+        return self._weights.copy()
 
     @property
     def data(self) -> pd.DataFrame:
         """The data's rows that matching keeps, with its own columns only."""
         positions = self._fitted._by_row(lambda _, stage: stage.study.sample.positions)[0].to_numpy()
-        return self._fitted._cohort.table.to_pandas().iloc[positions[self.weights.to_numpy() > 0]].copy()
+        return self._table.to_pandas().iloc[positions[self._weights.to_numpy() > 0]].copy()
 
-    @cached_property
+    @property
     def pairs(self) -> pd.DataFrame:
-        """A line for each `row` and each `match` of it, by index label, with their distance and the match's share."""
+        """A line for each `row` and each `match` of it, with their distance and the match's share.
+
+        They are index labels, for ``.loc``, unless labels repeat: then they are positions. `row_position` and
+        `match_position` are always positions, for ``.iloc``.
+        """
         require(self._estimator.kernel is None, "kernel", self._estimator.kernel, "no kernel, if pairs are wanted")
 
         def compute(_: Subgroup, stage: Stage) -> pd.DataFrame:
@@ -67,8 +77,9 @@ class MatchedSample(Printable):
             return pd.concat(tables)
 
         table = self._fitted._stacked(compute).sort_values(["row", "distance", "match"], ignore_index=True)
-        labels = self._fitted._cohort.table.index.to_flat_index()
-        return table.assign(row=labels[table["row"]], match=labels[table["match"]])
+        table = table.assign(row_position=table["row"], match_position=table["match"])
+        labels = self._table.index.to_flat_index()
+        return table.assign(row=labels[table["row"]], match=labels[table["match"]]) if labels.is_unique else table
 
     def balance(self, extra: str | None = None) -> Balance:
         """Balance before and after this matching."""

@@ -63,6 +63,7 @@ class Overlap(Printable):
         from psformula.output import diagnostic_plots
 
         require_choice("kind", kind, ("scores", "weights"))
+        require(estimator is None or kind == "weights", "estimator", estimator, 'it only with kind="weights"')
         pooled: dict[str, list[Arm]] = {}
         for arm in self._arms:
             pooled.setdefault(arm.label, []).append(arm)

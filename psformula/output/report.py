@@ -15,6 +15,9 @@ from psformula.output import report_text as text
 from psformula.output.document import escape_markdown
 from psformula.output.result import Result
 
+#: Written into each figure, so that a later report overwrites no file but its own.
+SIGNATURE = "a psformula report"
+
 
 class Picture(NamedTuple):
     name: str
@@ -25,7 +28,7 @@ class Picture(NamedTuple):
     def of(cls, name: str, caption: str, plot: Callable[[Any], Any]) -> "Picture":
         figure, stream = Figure(), io.BytesIO()
         plot(figure)
-        figure.savefig(stream, format="png", dpi=140, metadata={"Software": None})
+        figure.savefig(stream, format="png", dpi=140, metadata={"Software": SIGNATURE})
         return cls(name, caption, stream.getvalue())
 
     def encoded(self) -> str:
@@ -64,13 +67,20 @@ def write_report(result: Result, path: str | PathLike[str]) -> Path:
     environment.filters["markdown"] = escape_markdown
     sections = _sections(result)
     template = environment.get_template("report.html.jinja" if as_html else "report.md.jinja")
+    folder = path.with_name(f"{path.stem}-figures")
+    pictures = [block for blocks in sections.values() for block in blocks if isinstance(block, Picture)]
+    figures = {} if as_html else {folder / f"{picture.name}.png": picture.png for picture in pictures}
     try:
-        path.write_text(template.render(title=text.title(result), sections=sections, stem=path.stem), encoding="utf-8")
-        for block in () if as_html else (block for blocks in sections.values() for block in blocks):
-            if isinstance(block, Picture):
-                path.with_name(f"{path.stem}-{block.name}.png").write_bytes(block.png)
+        for file in figures:
+            if file.exists() and SIGNATURE.encode() not in file.read_bytes():
+                raise FileExistsError(f"{file} exists, and is not a figure of an earlier report")
+        page = template.render(title=text.title(result), sections=sections, folder=folder.name)
+        for file, png in figures.items():
+            folder.mkdir(exist_ok=True)
+            file.write_bytes(png)
+        path.write_text(page, encoding="utf-8")
     except OSError as error:
         raise PsformulaError(
-            "The report cannot be written.", f"{error}.", "Name a file in a folder that exists and is writable."
+            "The report cannot be written.", f"{error}.", "Give another name, in a folder that exists and is writable."
         ) from error
     return path

@@ -114,6 +114,10 @@ class Result(Fitted):
     def _quantity(self) -> str:
         outcome = self._cohort.outcome
         assert outcome is not None
+        if outcome.time is not None:
+            names = {"difference": "Rate difference", "ratio": "Rate ratio"}
+            events = outcome.label + ("" if outcome.event is None else f" = {label_of(outcome.event)}")
+            return f"{names.get(str(self._scale), 'Standardised rate')} for {events}, per unit of {outcome.time_label}"
         if outcome.event is not None:
             names = {"difference": "Risk difference", "ratio": "Risk ratio", "odds_ratio": "Odds ratio"}
             return f"{names.get(str(self._scale), 'Standardised risk')} for {outcome.label} = {label_of(outcome.event)}"
@@ -202,13 +206,18 @@ class Result(Fitted):
         for subgroup, _, estimate in self._estimates():
             effects = self._own_scale(np.array([estimate.values, estimate.interval.low, estimate.interval.high]))
             with np.errstate(all="ignore"):
-                if subgroup.study is not None and len(estimate.means):
+                if estimate.with_reference is not None:
+                    reference = estimate.means[self._comparisons[0].reference]
+                    effects = sensitivity.difference_as_ratio(effects, reference, estimate.with_reference)
+                elif self._scale == "difference" and (outcome.is_risk or outcome.time is not None):
+                    effects = 1 + effects / (
+                        estimate.means[self._comparisons[0].reference] if len(estimate.means) else 1
+                    )
+                elif subgroup.study is not None:
                     y, weights = subgroup.study.y[0], subgroup.study.weights[0]
                     rare = np.average(y, weights=weights) < sensitivity.RARE
-                    references = [comparison.reference or 0 for comparison in self._comparisons]
-                    risk = None if outcome.event is None else estimate.means[references]
                     effects = sensitivity.as_risk_ratio(
-                        effects, self._scale, rare, float(np.cov(y, aweights=weights)) ** 0.5, risk
+                        effects, self._scale, rare, float(np.cov(y, aweights=weights)) ** 0.5
                     )
                 ratios.append([effects[0], *sensitivity.evalues(*effects)])
         table = self.tidy().drop(columns=["std_error", "p_value", "inference", "note"])
@@ -263,7 +272,7 @@ class Result(Fitted):
         return estimate_plots.draws(self.draws, self._quantity(), self._null, self.conf_level, ax)
 
     def report(self, path: str | PathLike[str]) -> Path:
-        """Write the whole study: one self-contained page for ``.html``, or ``.md`` with its figures beside it."""
+        """Write the whole study: one self-contained page for ``.html``, or ``.md`` with a folder of figures."""
         from psformula.output.report import write_report
 
         return write_report(self, path)

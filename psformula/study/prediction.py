@@ -35,6 +35,8 @@ class FittedRegression:
     fit: Fit
     standard: ExtraColumns
     offset: Traced
+    #: For a rate, the like model of person-time. Predictions are then of events: the rate times that time.
+    time: "FittedRegression | None" = None
 
     def index(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
         """The linear predictor, less the offset, at `point` or at the observed exposure."""
@@ -52,6 +54,8 @@ class FittedRegression:
 
     def predict(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
         index = self.index(point, extras)
+        if self.time is not None:
+            return self.family.mean(index) * self.time.predict(point, extras)
         return self.family.mean(index if self.offset is None else index + self.offset)
 
     def standardised(self) -> list[Traced]:

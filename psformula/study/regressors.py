@@ -117,6 +117,10 @@ class Regressors:
     def redundant(self) -> list[str]:
         return [column.name for column, kept in zip(self.columns, self.kept, strict=True) if not kept]
 
+    @property
+    def kept_columns(self) -> list[Column]:
+        return [column for column, kept in zip(self.columns, self.kept, strict=True) if kept]
+
     def at(self, point: Point, null: bool = False) -> Operator:
         """The design with the exposure set to `point`, in whitened coefficients or along the null direction."""
         if (point, null) not in self._views:
@@ -165,8 +169,7 @@ class Regressors:
 
     def matrix(self) -> np.ndarray:
         """The observed columns as the formula defines them, less the redundant ones; one row for each."""
-        kept = [column for column, keep in zip(self.columns, self.kept, strict=True) if keep]
-        return self._rows([self.sample.product(column.parts) for column in kept]).matrix
+        return self._rows([self.sample.product(column.parts) for column in self.kept_columns]).matrix
 
 
 def exposure_at(sample: Sample, point: Point) -> Values:

@@ -9,7 +9,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from psformula import limits
-from psformula.errors import PsformulaError, listing, require
+from psformula.errors import PsformulaError, counted, listing, require
 from psformula.models import fitting
 from psformula.models.autodiff import Traced, attach, mean, raw, slice_totals, splice
 from psformula.models.families import Family
@@ -54,8 +54,21 @@ class Stage:
         if full is None:
             return fitting.fit(equations, self.study.recalled(key))
         if not (np.isfinite(full.coef).all() and np.isfinite(full.inverse).all()):
-            raise failure
+            raise self._separation(full.drift) or failure if key == "score" else failure
         return full.linked(equations, inputs)
+
+    def _separation(self, reached: np.ndarray | None) -> PsformulaError | None:
+        """In large data the rows nearest a separating line are so close to it that the fit never settles."""
+        stranded = 0 if reached is None else int((np.min(self._probabilities_at(reached), axis=0) < 1e-100).sum())
+        if reached is None or not stranded:
+            return None
+        terms = listing(leading_terms(self.study.propensity, reached), 4, quote=False)
+        return PsformulaError(
+            f"The {self.question.estimand} cannot be estimated: the exposure groups do not overlap.",
+            f"Separation by {terms} leaves at least {counted(stranded)} with no chance of some level.",
+            "No estimand exists where a threshold decides the exposure. Remove any term that is a copy or a "
+            "consequence of it.",
+        )
 
     def regress(
         self,
@@ -70,10 +83,14 @@ class Stage:
         failure: PsformulaError | None = None,
     ) -> FittedRegression:
         """A weighted GLM, by default of the outcome. An `offset` given here must be a first prediction."""
-        weights = self.weights if weights is None else weights
+        weights, time = self.weights if weights is None else weights, None
+        if y is None and self.study.time is not None:
+            time = self.person_time.regress(key, regressors, weights, extras=extras)
         y, family = self.study.y if y is None else y, family or self.question.family
         design, from_zero = None if regressors is None else regressors.observed, offset is not None
         offset = regressors.offset if regressors and offset is None else offset
+        if time is not None:
+            offset = np.log(self.study.time) + (0 if offset is None else offset)  # type: ignore[arg-type]
         equations = GLM(design, family, raw(weights), plain(y), plain(offset), tuple(map(plain, extras)), from_zero)
         standard = ExtraColumns()
         if extras:
@@ -91,7 +108,17 @@ class Stage:
         fit = self.fit(key, equations, [weights, y, offset, *extras], failure)
         if self.noise is not None and key != "score":
             fit = self._with_conventional_covariance(fit, equations)
-        return FittedRegression(self, regressors, family, fit, standard, offset)
+        return FittedRegression(self, regressors, family, fit, standard, offset, time)
+
+    @cached_property
+    def person_time(self) -> "Stage":
+        """For a rate, this stage with the person-time as its outcome."""
+        study = self.study.once("person-time", lambda: self.study.with_outcome(self.study.time))  # type: ignore[arg-type]
+        stage = Stage(study, self.weights, self.kind)
+        stage.score_weights = self.score_weights
+        if self.study.known_scores is None and "score_fit" in vars(self):
+            stage.score_fit = self.score_fit
+        return stage
 
     def _with_conventional_covariance(self, fit: Fit, equations: GLM) -> Fit:
         width, dispersion = fit.coef.shape[1], 1.0

@@ -1,7 +1,8 @@
 """What stays fixed through an analysis: the sample, the question, the designs and the full-data fits."""
 
+import copy
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from psformula.errors import Note, PsformulaError, counted, listing
 from psformula.formula.sample import INTERCEPT, Sample
-from psformula.formula.scope import EXPOSURE
 from psformula.formula.syntax import RightSide
-from psformula.models.families import GAUSSIAN, LOGIT, Family, Logit
+from psformula.formula.tree import EXPOSURE
+from psformula.models.families import GAUSSIAN, LOGIT, POISSON, Family, Logit
 from psformula.models.scores import Target
 from psformula.study.regressors import Bases, Point, Regressors
+from psformula.study.rounding import check_nothing_lost
 
 T = TypeVar("T")
 
@@ -29,6 +31,8 @@ class Question:
     points: tuple[Point, ...] = ()
     scale: str | None = None
     reference: int = 0
+    #: The options that the user gave, and that some estimator may have no use for.
+    given: frozenset[str] = frozenset()
 
 
 class Study:
@@ -46,6 +50,8 @@ class Study:
             )
         self.codes = np.repeat(np.arange(len(self.arms)), sample.counts)
         self.y = np.empty((1, 0)) if cohort.outcome is None else cohort.outcome.data[sample.rows][None]
+        is_rate = cohort.outcome is not None and cohort.outcome.time is not None
+        self.time = cohort.outcome.time[sample.rows][None] if is_rate else None  # type: ignore[union-attr,index]
         self.weighted = cohort.weights is not None
         self.weights = np.ones((1, self.n)) if cohort.weights is None else cohort.weights[sample.rows][None]
         self.weights /= self.weights.mean()
@@ -62,6 +68,13 @@ class Study:
         self.notes: dict[Note, None] = {}
         self._memo: dict[Hashable, Any] = {}
 
+    def with_outcome(self, y: np.ndarray) -> "Study":
+        """The same study of another outcome, such as person-time, with log-linear models."""
+        other = copy.copy(self)
+        other.y, other.time, other.notes, other._memo = y, None, {}, {}
+        other.question = replace(self.question, family=POISSON)
+        return other
+
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A result of the full data, which replicates and later diagnostics find under the same key."""
         if key not in self._memo:
@@ -75,7 +88,7 @@ class Study:
         self.notes[Note(text, warn)] = None
 
     def regressors(self, side: RightSide, model: str) -> Regressors:
-        return self._checked(Regressors(self.bases, self.sample.columns(side), self.sample.offset(side)), model)
+        return self._checked(Regressors(self.bases, self.sample.columns(side), self.sample.offset(side.offsets)), model)
 
     def require_room(self, model: str, regressors: Regressors, extras: int = 0) -> None:
         if not 0 < regressors.observed.width + extras < self.n:
@@ -87,6 +100,7 @@ class Study:
 
     def _checked(self, regressors: Regressors, model: str) -> Regressors:
         self.require_room(model, regressors)
+        check_nothing_lost(regressors)
         if regressors.redundant:
             names = listing(regressors.redundant, 8, quote=False)
             self.note(f"Dropped from the {model} model, as constant or redundant: {names}.")
@@ -122,9 +136,7 @@ class Study:
         if not self.is_bare:
             return self.written
         exposure = self.sample.columns(self._exposure_terms)[1:]
-        covariates = [
-            c for c, kept in zip(self.propensity.columns, self.propensity.kept, strict=True) if kept and c.parts
-        ]
+        covariates = [column for column in self.propensity.kept_columns if column.parts]
         crossed = [first.times(second) for first in exposure for second in covariates] if self.discrete else []
         # The focal level's predictions are for its own rows, so that arm may be fitted exactly.
         others = (level for level in range(len(self.arms)) if level != self.question.target.focal)
@@ -136,7 +148,7 @@ class Study:
                 f"{self.exposure.describe(level)}.",
                 "Write an outcome formula with fewer terms, or without interactions.",
             )
-        offset = self.sample.offset(self.cohort.formulas.outcome_terms)
+        offset = self.sample.offset(self.cohort.formulas.outcome_terms.offsets)
         return self._checked(Regressors(self.bases, [INTERCEPT, *exposure, *covariates, *crossed], offset), "outcome")
 
     @property
@@ -150,7 +162,7 @@ class Study:
         if self.discrete and len(self._exposure_terms.terms) > 2:
             exposure = f"({exposure})"
         right = f"{exposure} * ({covariates.text})" if self.discrete else f"{exposure} + {covariates.text}"
-        offsets = [offset.label for offset in self.cohort.formulas.outcome_terms.offsets]
+        offsets = [offset.label for offset in self.cohort.outcome_offsets]
         return " + ".join([f"{self.cohort.outcome.label} ~ {right}", *offsets])
 
     @cached_property
@@ -159,7 +171,9 @@ class Study:
         terms = self._exposure_terms
         if self.discrete or len(terms.terms) == 1:
             terms = RightSide(((), (self.cohort.formulas.exposure_expression,)))
-        return Regressors(self.bases, self.sample.columns(terms))
+        regressors = Regressors(self.bases, self.sample.columns(terms))
+        check_nothing_lost(regressors)
+        return regressors
 
     def effect_is_constant(self, regressors: Regressors) -> bool:
         """Whether no column crosses the exposure with a covariate."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from psformula.formula.cleaning import Values
 from psformula.formula.sample import Column, Sample
-from psformula.formula.scope import EXPOSURE
+from psformula.formula.tree import EXPOSURE
 from psformula.formula.variables import Variable
 from psformula.models.autodiff import Traced, attach, raw
 
@@ -37,7 +37,7 @@ def varying_columns(
         def at(direction: int) -> np.ndarray:
             return variable.column(data(variable, direction), number).reshape(plain.shape)
 
-        if variable.expression.is_bare:
+        if variable.expression.column:
             return value
         if variable.levels is not None:
             return at(0)
