@@ -1,11 +1,10 @@
 """Sphinx settings. The table of what each estimator supports is made here, from the declarations."""
 
-from types import SimpleNamespace
-
 from tabulate import tabulate
 
-from psformula.estimators.base import EXPOSURES
-from psformula.estimators.catalogue import CATALOGUE
+from psformula.estimators.catalogue import CATALOGUE, version_for
+from psformula.study.exposure import Binary, Dose, MultiValued
+from psformula.study.request import ESTIMANDS
 
 project = html_title = "psformula"
 copyright = "the psformula contributors"
@@ -23,11 +22,11 @@ autodoc_typehints, autodoc_member_order = "none", "bysource"
 
 def support_row(name, estimator):
     by_exposure = []
-    for kind in EXPOSURES:
-        support = estimator.support_in(SimpleNamespace(exposure=SimpleNamespace(kind=kind)))
-        estimands = {"binary": support.estimands, "continuous": ["ATE"]}.get(kind)
-        estimands = estimands or [estimand for estimand in support.estimands if estimand != "ATC"]
+    for kind, possible in ((Binary, ESTIMANDS), (MultiValued, ("ATE", "ATT", "ATO")), (Dose, ("ATE",))):
+        support = version_for(estimator, kind).support
+        estimands = [estimand for estimand in support.estimands if estimand in possible]
         by_exposure.append(("all" if len(estimands) == 4 else ", ".join(estimands)) * (kind in support.exposures))
+    support = estimator.support
     intervals = "all" if len(support.inference) == 4 else ", ".join(support.inference).replace("sandwich", "its own")
     return [f"`{name}`", "yes" * support.default, *by_exposure, "yes" * support.survey, intervals]
 

@@ -1,33 +1,21 @@
 """The front door."""
 
-import warnings
-from collections import ChainMap
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from psformula.analysis.options import DesignOptions, full_question, read_family, read_settings
-from psformula.analysis.subgroup import analyse, by_subgroup
+from psformula.analysis.findings import Findings, tabulate
+from psformula.analysis.run import analyse
 from psformula.diagnostics import sensitivity
-from psformula.errors import Note, PsformulaWarning, counted, is_number, require, require_choice, require_positive
-from psformula.estimators.catalogue import Choice, Selection, select
-from psformula.formula.cohort import Cohort, ColumnOptions
-from psformula.formula.roles import ExposureKind
+from psformula.errors import is_number, require, require_choice, require_positive
+from psformula.estimators.catalogue import Choice
 from psformula.formula.scope import caller_names
-from psformula.formula.table import Table
-from psformula.inference.contrasts import SCALES
-from psformula.inference.estimates import Settings
-from psformula.output.design_stage import Propensity
-from psformula.output.result import Result
-from psformula.study.trimming import Trim
-
-Scale = Literal["difference", "ratio", "odds_ratio"]
-Link = Literal["logit", "probit", "cloglog"]
-Inference = Literal["auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"]
+from psformula.notes import warn_of
+from psformula.results.propensity import Propensity
+from psformula.results.result import Result
+from psformula.study.request import SCALES, ExposureKind, Inference, Link, Request, Scale, Trim
 
 
 def ate(
@@ -106,7 +94,7 @@ def ate(
         By default a fresh one, which the result records.
     conf_level : float
     n_jobs : int, optional
-        Processes for replicates, as in joblib. It never changes a number.
+        Processes for replicates, and threads for neighbour searches, as in joblib. It never changes a number.
 
     Examples
     --------
@@ -116,12 +104,10 @@ def ate(
       estimator  estimate  std_error
     0      aipw      3.14       0.46
     """
-    options = DesignOptions(estimand, link, exposure, reference, focal, scores, weights, cluster, by, trim)
-    settings = read_settings(inference, draws, seed, conf_level, n_jobs)
     require_choice("scale", scale, SCALES)
-    return _analyse(
-        propensity, outcome, data, caller_names(), select(estimators), options, settings, family, event, scale, at
-    )
+    findings = _findings(caller=caller_names(), **locals())
+    warn_of(findings.notes)
+    return Result(findings)
 
 
 def apo(
@@ -162,11 +148,9 @@ def apo(
     0      0      1.98
     1      1      4.53
     """
-    options = DesignOptions(estimand, link, exposure, None, focal, scores, weights, cluster, by, trim)
-    settings = read_settings(inference, draws, seed, conf_level, n_jobs)
-    return _analyse(
-        propensity, outcome, data, caller_names(), select(estimators), options, settings, family, event, None, at
-    )
+    findings = _findings(caller=caller_names(), **locals())
+    warn_of(findings.notes)
+    return Result(findings)
 
 
 def propensity(
@@ -194,11 +178,10 @@ def propensity(
     >>> balance.query("variable == 'age'")["smd"].round(2).tolist()
     [0.28, -0.01]
     """
-    options = DesignOptions(estimand, link, exposure, reference, focal, scores, weights, cluster, by, trim)
-    with np.errstate(all="ignore"):
-        design = Propensity(Cohort(formula, None, Table(data), caller_names(), _columns(options)), options)
-    _warn((note.text for note in design.notes if note.warn), stacklevel=3)
-    return design
+    options = {name: value for name, value in locals().items() if name not in ("formula", "data")}
+    design = analyse(Request.checked(propensity=formula, **options), data, caller_names())
+    warn_of(design.notes)
+    return Propensity(design)
 
 
 def evalue(
@@ -236,67 +219,7 @@ def evalue(
     return pd.Series(np.array(sensitivity.evalues(*ratios)), ["evalue", "evalue_limit"])
 
 
-def _columns(options: DesignOptions, selection: Selection | None = None) -> ColumnOptions:
-    estimators = selection.estimators.values() if selection else ()
-    return ColumnOptions(
-        *(
-            options.weights,
-            options.cluster,
-            options.by,
-            options.scores,
-            options.exposure,
-            options.reference,
-            options.focal,
-        ),
-        score_terms=[terms for estimator in estimators for terms in estimator.score_terms()],
-        grouping=[name for estimator in estimators for name in estimator.grouping()],
-    )
-
-
-def _analyse(
-    first: Any,
-    outcome: Any,
-    data: Any,
-    caller: Mapping[str, Any],
-    selection: Selection,
-    options: DesignOptions,
-    settings: Settings,
-    family: Any,
-    event: Any,
-    scale: str | None,
-    at: Any,
-) -> Result:
-    formula, earlier = first, first._cohort if isinstance(first, Propensity) else None
-    if earlier is not None:
-        formula, options = earlier.formulas.propensity_text, options.over(first._options)
-        caller = ChainMap(earlier.borrowed, caller)  # type: ignore[arg-type]
-    require(outcome is not None, "outcome", outcome, 'a formula such as "y ~ treat"')
-    own_data = earlier is not None and (data is None or data is earlier.table.source)
-    table, family = earlier.current_table() if earlier and own_data else Table(data), read_family(family)
-    columns = replace(
-        _columns(options, selection),
-        event=event,
-        family=family and (family.name, family.link),
-        earlier=None if earlier is None else earlier.exposure,
-    )
-    with np.errstate(all="ignore"):
-        cohort = Cohort(formula, outcome, table, caller, columns)
-        if earlier is not None and cohort.n != earlier.n:
-            text = f"The score was refitted on the {counted(cohort.n)} of this analysis; its design had {earlier.n:,}."
-            cohort.notes.append(Note(text, warn=True))
-        elif earlier is not None and not own_data and (changes := table.changes_from(earlier.table, earlier.used)):
-            cohort.notes.append(Note(f"The score was refitted on `data`, which is not its design's. {changes}.", True))
-        with cohort.explaining_errors():
-            question, comparisons = full_question(cohort, options, family, scale, at)
-        run = partial(
-            analyse, selection=selection, comparisons=comparisons, settings=settings, was_trimmed=bool(options.trim)
-        )
-        subgroups = by_subgroup(cohort, question, options.trim, run, selection.named)
-    result = Result(cohort, question, subgroups, comparisons, settings)
-    _warn(result._warnings(), stacklevel=4)
-    return result
-
-
-def _warn(texts: Iterable[str], stacklevel: int) -> None:
-    for text in texts:
-        warnings.warn(text, PsformulaWarning, stacklevel=stacklevel)
+def _findings(propensity: Any, data: Any, caller: Mapping[str, Any], **options: Any) -> Findings:
+    require(options["outcome"] is not None, "outcome", None, 'a formula such as "y ~ treat"')
+    design = propensity._analysis if isinstance(propensity, Propensity) else None
+    return tabulate(analyse(Request.checked(propensity=propensity, **options), data, caller, design))

@@ -1,9 +1,9 @@
-"""The package's one error, its one warning, and the remarks that stand under a table."""
+"""The package's one error and one warning, and the wording of refusals."""
 
 import difflib
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +17,6 @@ class PsformulaError(ValueError):
 
 class PsformulaWarning(UserWarning):
     """Something that may change how a result is read. It also stands in the printed table."""
-
-
-class Note(NamedTuple):
-    """A remark for the reader of a table; `warn` also raises it as a warning."""
-
-    text: str
-    warn: bool = False
-
-    def __str__(self) -> str:
-        return f"{'Warning' if self.warn else 'Note'}: {self.text}"
 
 
 def label_of(value: Any) -> str:

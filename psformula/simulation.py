@@ -9,15 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psformula.analysis.options import SEED_SOURCE, check_jobs, fresh_seed
+from psformula.analysis.findings import Row
 from psformula.api import ate
 from psformula.errors import PsformulaError, PsformulaWarning, is_number, require, require_choice, require_whole
 from psformula.formula.scope import caller_names, lending
 from psformula.inference.parallel import run_tasks
-from psformula.output.result import Result
+from psformula.results.result import Result
+from psformula.study.request import SEED_SOURCE, check_jobs, fresh_seed
 
 MEASURES = ("bias", "sd", "rmse", "coverage")
 KEYS = ["analysis", "n", "estimator", "contrast", "subgroup"]
+_FROM_EACH_ROW = (
+    "estimator",
+    "estimand",
+    "contrast",
+    "level",
+    "estimate",
+    "std_error",
+    "conf_low",
+    "conf_high",
+    "inference",
+)
 
 
 class Simulation(pd.DataFrame):
@@ -31,7 +43,7 @@ class Simulation(pd.DataFrame):
 
     def plot(self, measure: str = "bias", ax: Any = None) -> Any:
         """``"bias"``, ``"sd"``, ``"rmse"`` or ``"coverage"`` for each row, with its Monte Carlo interval."""
-        from psformula.output import estimate_plots
+        from psformula.render import estimate_plots
 
         require_choice("measure", measure, MEASURES)
         table = self.tidy()
@@ -155,14 +167,12 @@ def _words(analyses: Any) -> list[str]:
     return re.findall(r"\w+", analyses) if isinstance(analyses, str) and "~" in analyses else []
 
 
-def _true_value(truth: Any, label: str, row: dict[str, Any]) -> float:
+def _true_value(truth: Any, label: str, row: Row) -> float:
     if isinstance(truth, Mapping):
-        keys = [key for key in (label, row["estimand"], row["estimand"].split()[0], row["level"]) if key in truth]
-        require(
-            bool(keys), "truth", truth, f"a value for the estimand {row['estimand']!r} or the level {row['level']!r}"
-        )
+        keys = [key for key in (label, row.estimand, row.estimand.split()[0], row.level) if key in truth]
+        require(bool(keys), "truth", truth, f"a value for the estimand {row.estimand!r} or the level {row.level!r}")
         return _true_value(truth[keys[0]], label, row)
-    return float(truth(row["level"]) if callable(truth) else truth)
+    return float(truth(row.level) if callable(truth) else truth)
 
 
 def _one_data_set(
@@ -190,29 +200,18 @@ def _one_data_set(
             type(result).__name__,
             "functions that return a result of ate or apo",
         )
-        shared = (
-            "estimator",
-            "estimand",
-            "contrast",
-            "level",
-            "estimate",
-            "std_error",
-            "conf_low",
-            "conf_high",
-            "inference",
-        )
         rows += [
             {
                 "analysis": label,
                 "n": task[0],
                 "replicate": task[1],
-                "subgroup": row["_where"],
-                **{key: row[key] for key in shared},
+                "subgroup": row.where,
+                **{key: getattr(row, key) for key in _FROM_EACH_ROW},
                 "truth": _true_value(truth, label, row),
-                "marked": row["_estimate"].marked,
+                "marked": row.marked,
                 "conf_level": result.conf_level,
             }
-            for row in result._records
+            for row in result._findings.rows
         ]
     return rows, failed
 

@@ -1,5 +1,7 @@
 """Data and comparisons that several test files use."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy.special import expit
 
 import psformula as psf
 
+REFERENCE = Path(__file__).parent / "reference"
 NHEFS_TERMS = (
     "sex + race + age + I(age^2) + factor(education) + smokeintensity + I(smokeintensity^2) + smokeyrs"
     " + I(smokeyrs^2) + factor(exercise) + factor(active) + wt71 + I(wt71^2)"

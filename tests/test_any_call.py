@@ -31,10 +31,10 @@ TERMS = [
     "bs(v, df=4)",
     "cut(x, 3)",
     "log(k)",
-    "offset(v)",
-    "1",
-    "0",
+    "I(v > 0)",
+    "ifelse(is.na(x), 0, x)",
 ]
+ODD_TERMS = ["offset(v)", "1", "0"]
 CHANGES = {
     "gaps": lambda c: c.where(c.index % 7 > 0),
     "constant": lambda c: c.iloc[[0] * len(c)].set_axis(c.index),
@@ -93,11 +93,11 @@ BY_EXPOSURE = {
 
 @st.composite
 def calls(draw):
-    data = cohort(draw(pick([6, 15, 40, 120, 120])), draw(st.integers(0, 50)))
-    for name, change in draw(st.lists(st.tuples(pick(list(data)), pick(list(CHANGES))), max_size=2)):
+    data = cohort(draw(pick([*[150] * 6, 40, 15, 6])), draw(st.integers(0, 50)))
+    for name, change in draw(st.lists(st.tuples(pick(list(data)), pick(list(CHANGES))), max_size=1)):
         data[name] = CHANGES[change](data[name])
     z, y = draw(pick(["t", *BY_EXPOSURE])), draw(pick(["y", "event", "count", "cost"]))
-    terms = st.lists(pick(TERMS), min_size=1, max_size=3).map(" + ".join)
+    terms = st.lists(pick(TERMS * 3 + ODD_TERMS), min_size=1, max_size=3).map(" + ".join)
     right = draw(pick(["{z}", "{z}", "{z} + {terms}", "{z} * ({terms})", "poly({z}, 2)", "{z}:x"])).format(
         z=z, terms=draw(terms)
     )
@@ -117,13 +117,24 @@ def attempt(action):
         return None
 
 
-@examples
-@given(calls())
-def test_calls(arguments):
+def share_answered(strategy, check):
+    """Run `check`, which says whether it got a result, on each example."""
+    answered = []
+
+    @examples
+    @given(strategy)
+    def run(example):
+        answered.append(check(example))
+
+    run()
+    return np.mean(answered)
+
+
+def check_call(arguments):
     call, propensity, outcome, data, options = arguments
     result = attempt(lambda: call(propensity, outcome, data, draws=12, seed=1, **options))
     if result is None:
-        return
+        return False
     table = result.tidy()
     finite = np.isfinite(table[["estimate", "std_error", "conf_low", "conf_high"]]).all(axis=1)
     explained = table["note"].str.contains("No interval") | ((table["inference"] == "none") & (table["note"] != ""))
@@ -132,13 +143,39 @@ def test_calls(arguments):
         attempt(lambda member=member: getattr(result, member))
     for method in ("__repr__", "balance", "overlap", "weights", "evalue", "strata"):
         attempt(lambda method=method: str(getattr(result, method)()))
+    return finite.any()
 
 
-@examples
-@given(
-    st.lists(pick([*"xvgkt10.+-*:/^()|~`'\", $[]{}=<!&%", "I(", "log(", "C(", "%in%", "bs(", " + ", "2"]), max_size=9)
+def test_calls():
+    assert share_answered(calls(), check_call) > 0.5
+
+
+def joined(parts, operators):
+    return st.tuples(parts, pick(operators), parts).map(" ".join)
+
+
+NUMBERS = st.recursive(
+    pick(["x", "v", "k", "x", "v", "2", "0.5"]),
+    lambda inner: (
+        joined(inner, "+-*")
+        | st.builds(str.format, pick(["({})", "abs({})", "-{}", "pmax({}, 0)", "exp(({}) / 9)", "({})^2"]), inner)
+    ),
+    max_leaves=3,
 )
-def test_formula_text(pieces):
-    data = cohort(60)[["t", "x", "v", "g", "k", "y"]]
-    result = attempt(lambda: psf.ate("t ~ " + "".join(pieces), "y ~ t", data, estimators="ipw", inference="sandwich"))
+VARIABLES = pick(["x", "v", "g", "k", "factor(k)", "`x`"]) | st.builds(
+    str.format, pick(["I(v + {})", "(x > {})", "ns(x + {}, 2)", "ifelse(k > 2, x, {})", "cut(v + {}, 2)"]), NUMBERS
+)
+FORMULAS = st.recursive(VARIABLES, lambda inner: joined(inner, "+++*:/") | inner.map("({})".format), max_leaves=4)
+TYPOS = pick([*[""] * 40, *"x10.+-*:/^()|~`'\",$[]{}=<!&%#", "I(", "%in%"])
+
+
+def check_formula(example):
+    terms, typo, place = example
+    text, data = terms[:place] + typo + terms[place:], cohort(300)[["t", "x", "v", "g", "k", "y"]]
+    result = attempt(lambda: psf.ate(f"t ~ {text}", "y ~ t", data, estimators="ipw", inference="sandwich"))
     assert result is None or np.isfinite(result.tidy()["estimate"]).all()
+    return result is not None
+
+
+def test_formula_text():
+    assert share_answered(st.tuples(FORMULAS, TYPOS, st.integers(0, 20)), check_formula) > 0.5

@@ -1,1 +1,1 @@
-"""The options of a call in; one finished analysis for each subgroup out."""
+"""A request in; plain records of every estimate and diagnostic out."""

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from psformula.diagnostics.covariates import Covariate, covariates
-from psformula.models.autodiff import raw
+from psformula.numerics.autodiff import raw
+from psformula.study.exposure import Binary, Dose, Exposure, MultiValued
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
@@ -65,25 +66,9 @@ def _two_valued(data: np.ndarray, low: float, high: float) -> bool:
     return all(((part == low) | (part == high)).all() for part in (data[:50], data))
 
 
-def level_pairs(study: Study) -> list[tuple[int, int]]:
-    """Every pair as (level, reference), those against the study's reference first."""
-    base = study.question.reference
-    order = [base, *(level for level in range(len(study.arms)) if level != base)]
-    return [(second, first) for first, second in itertools.combinations(order, 2)]
-
-
-def denominator_text(study: Study) -> str:
-    target = study.question.target
-    if not study.discrete:
-        return "weighted covariance over the unweighted SDs"
-    if target.overlap:
-        return "the whole sample's SD under the overlap weights"
-    if target.focal is None:
-        return "the pooled unweighted SD (root of the mean of the arms' variances)"
-    return f"the unweighted SD where {study.exposure.describe(target.focal)}"
-
-
-def balance_table(stage: Stage, covariates: Iterable[Covariate], weights: dict[str, np.ndarray]) -> pd.DataFrame:
+def balance_table(
+    stage: Stage, covariates: Iterable[Covariate], weights: dict[str, np.ndarray], reference: int
+) -> pd.DataFrame:
     """A row for each weighting ("unadjusted" first), covariate and pair of levels."""
     study = stage.study
     sets: list[np.ndarray] = [np.ones(study.n)]
@@ -92,8 +77,7 @@ def balance_table(stage: Stage, covariates: Iterable[Covariate], weights: dict[s
         same = [k for k, known in enumerate(sets) if k and np.array_equal(known, balancing)]
         places[label] = same[0] if same else len(sets)
         sets += [] if same else [balancing]
-    measure = _Differences if study.discrete else _Correlations
-    statistics = measure(stage, Weightings(np.array(sets) * study.weights, study.arms))
+    statistics = statistics_for(study.exposure)(stage, sets, reference)
     found = [(covariate.name, covariate.categories or (None,), statistics.of(covariate)) for covariate in covariates]
     names = [(name, category) for name, categories, _ in found for category in categories]
     keys = [(label, *name, *pair) for label in places for pair in statistics.labels for name in names]
@@ -106,13 +90,29 @@ def balance_table(stage: Stage, covariates: Iterable[Covariate], weights: dict[s
 
 class _Differences:
     columns = ("mean_level", "mean_reference", "smd", "variance_ratio", "ks", "imbalanced", "note")
+    measure, in_words = "smd", "a standardised difference"
 
-    def __init__(self, stage: Stage, weightings: Weightings) -> None:
-        self.study, self.weightings, self.pairs = stage.study, weightings, level_pairs(stage.study)
-        levels = stage.study.exposure.levels
+    def __init__(self, stage: Stage, sets: Sequence[np.ndarray], reference: int) -> None:
+        self.study, case, levels = stage.study, stage.study.sampling.weights, stage.study.exposure.levels
+        self.weightings = Weightings(np.array(sets) * case, stage.study.exposure.arms)
+        order = sorted(range(len(levels)), key=lambda level: level != reference)
+        self.pairs = [(second, first) for first, second in itertools.combinations(order, 2)]
         self.labels = [(levels[level], levels[reference]) for level, reference in self.pairs]
-        everyone = stage.study.weights * (raw(stage.balancing) if stage.question.target.overlap else 1)
-        self.whole = Weightings(everyone, [slice(None)])
+        self.whole = Weightings(case * (raw(stage.balancing) if stage.study.target.overlap else 1), [slice(None)])
+
+    @staticmethod
+    def denominator(study: Study) -> str:
+        if study.target.overlap:
+            return "the whole sample's SD under the overlap weights"
+        if study.target.focal is None:
+            return "the pooled unweighted SD (root of the mean of the arms' variances)"
+        return f"the unweighted SD where {study.exposure.describe(study.target.focal)}"
+
+    @staticmethod
+    def gaps(study: Study, weights: np.ndarray, mix: np.ndarray) -> np.ndarray:
+        """The largest difference of means, for the columns that `mix` makes of the propensity basis."""
+        arms = zip(study.propensity.basis.arms, study.exposure.arms, strict=True)
+        return np.ptp(np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ mix, axis=0)
 
     def sizes(self, covariate: Covariate) -> np.ndarray:
         """Each category's largest absolute SMD under the last weighting."""
@@ -140,7 +140,7 @@ class _Differences:
 
     def _spread(self, covariate: Covariate, variances: np.ndarray) -> np.ndarray:
         """The stated denominator or, where that is 0, the pooled and then the whole sample's SD."""
-        target = self.study.question.target
+        target = self.study.target
         variance = variances.mean(axis=0)
         if target.focal is not None:
             variance = np.where(variances[target.focal] > 0, variances[target.focal], variance)
@@ -168,7 +168,7 @@ class _Differences:
         rows = rows[np.argsort(data[rows])]
         last_of_tie = np.flatnonzero(np.diff(data[rows], append=np.inf))
         skipped = np.cumsum(masses * ~open_bins, axis=2)[:, :, bins[rows[last_of_tie]]]
-        codes = self.study.codes[rows]
+        codes = self.study.exposure.codes[rows]
         for gaps, share, cdf in zip(largest, shares[:, rows], skipped, strict=True):
             cdf += [np.cumsum(share * (codes == k))[last_of_tie] for k in range(len(cdf))]
             gaps[:] = np.maximum(gaps, [np.abs(cdf[a] - cdf[b]).max(initial=0) for a, b in self.pairs])
@@ -178,11 +178,23 @@ class _Differences:
 class _Correlations:
     columns = ("correlation", "imbalanced", "note")
     labels = ((np.nan, np.nan),)
+    measure, in_words = "correlation", "a correlation with the dose"
 
-    def __init__(self, stage: Stage, weightings: Weightings) -> None:
-        self.weightings = weightings
-        dose = weightings.summary(Covariate("", stage.study.sample.dose))
-        self.centred, self.variance = stage.study.sample.dose - dose.means[:, 0], dose.variances[0]
+    def __init__(self, stage: Stage, sets: Sequence[np.ndarray], reference: int) -> None:
+        self.weightings = Weightings(np.array(sets) * stage.study.sampling.weights, stage.study.exposure.arms)
+        doses = stage.study.exposure.values.data
+        summary = self.weightings.summary(Covariate("", doses))
+        self.centred, self.variance = doses - summary.means[:, 0], summary.variances[0]
+
+    @staticmethod
+    def denominator(study: Study) -> str:
+        return "weighted covariance over the unweighted SDs"
+
+    @staticmethod
+    def gaps(study: Study, weights: np.ndarray, mix: np.ndarray) -> np.ndarray:
+        doses = study.exposure.values.data
+        deviations = weights * (doses - np.average(doses, weights=weights)) / weights.sum()
+        return np.abs(study.propensity.basis.whole.matrix @ deviations @ mix) / doses.std()
 
     def sizes(self, covariate: Covariate) -> np.ndarray:
         return np.abs(self.of(covariate)["correlation"][-1, 0])
@@ -195,36 +207,27 @@ class _Correlations:
         return dict(zip(self.columns, (correlation, np.abs(correlation) > IMBALANCE, note), strict=True))
 
 
-def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[str, float]:
-    """The balance table's least balanced row, with its SMD or correlation, if any row can be imbalanced."""
-    study, worst = stage.study, ("", 0.0)
-    terms = study.cohort.formulas.propensity_terms
-    suspects = list(covariates(study.sample, terms, skipped=_plainly_balanced(study, balancing)))
-    if not suspects:
-        return worst
-    weightings = Weightings(np.array([np.ones(study.n), balancing]) * study.weights, study.arms)
-    statistics = (_Differences if study.discrete else _Correlations)(stage, weightings)
+def statistics_for(exposure: Exposure) -> Any:
+    return {Binary: _Differences, MultiValued: _Differences, Dose: _Correlations}[type(exposure)]
+
+
+def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[str, float, str]:
+    """The balance table's least balanced row, if any can be imbalanced, its SMD or correlation, and which that is."""
+    study, name, size = stage.study, "", 0.0
+    statistics = statistics_for(study.exposure)
+    if suspects := list(covariates(study.encoder, study.terms, skipped=_plainly_balanced(study, balancing))):
+        statistics = statistics(stage, [np.ones(study.n), balancing], 0)
     for covariate in suspects:
-        sizes = statistics.sizes(covariate)
-        if sizes.max() > worst[1]:
+        if (sizes := statistics.sizes(covariate)).max() > size:
             category = f": {covariate.categories[sizes.argmax()]}" if covariate.categories else ""
-            worst = covariate.name + category, float(sizes.max())
-    return worst
+            name, size = covariate.name + category, float(sizes.max())
+    return name, size, statistics.in_words
 
 
 def _plainly_balanced(study: Study, balancing: np.ndarray) -> set[str]:
     """The design's columns whose gap is far too small for the table to flag. One product finds them all."""
-    model, weights = study.propensity, (study.weights * balancing)[0]
-    constant = model.basis.loadings[:, 0]
+    model, constant = study.propensity, study.propensity.basis.loadings[:, 0]
     centred = model.mixes[0] - np.outer(constant, constant @ model.mixes[0])
-    if study.discrete:
-        arms = zip(model.basis.arms, study.arms, strict=True)
-        gaps = np.ptp(
-            np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ centred, axis=0
-        )
-    else:
-        dose = study.sample.dose
-        deviations = weights * (dose - np.average(dose, weights=weights)) / weights.sum()
-        gaps = np.abs(model.basis.whole.matrix @ deviations @ centred) / dose.std()
+    gaps = statistics_for(study.exposure).gaps(study, study.sampling.weights[0] * balancing, centred)
     small = gaps <= IMBALANCE / WIDEST_SD_RATIO * np.linalg.norm(centred, axis=0)
     return {column.name for column, is_small in zip(model.columns, small, strict=True) if is_small}

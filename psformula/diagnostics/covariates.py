@@ -6,39 +6,39 @@ from typing import NamedTuple
 import numpy as np
 
 from psformula import limits
+from psformula.data.cleaning import Values
 from psformula.errors import label_of
-from psformula.formula.cleaning import Values
-from psformula.formula.sample import Column, Sample
+from psformula.formula.columns import Column, Encoder
 from psformula.formula.syntax import RightSide
 
 
 class Covariate(NamedTuple):
-    """Numbers in the sample's sorted order, or codes for the `categories`."""
+    """Numbers in the study's order, or codes for the `categories`."""
 
     name: str
     data: np.ndarray
     categories: tuple[str, ...] | None = None
 
 
-def covariates(sample: Sample, side: RightSide, skipped: Container[str] = ()) -> Iterator[Covariate]:
+def covariates(encoder: Encoder, side: RightSide, skipped: Container[str] = ()) -> Iterator[Covariate]:
     """All but those that are the `skipped` design columns."""
     side = RightSide(side.terms)
 
     def covariate(name: str, values: Values, categorical: bool) -> Covariate:
         if not categorical and values.levels is None:
-            return Covariate(name, sample.sorted(values.data))
+            return Covariate(name, encoder.sorted(values.data))
         coded = values.categories()
         limits.COLUMNS.check(len(coded.levels or ()), f"The balance of {name}")
-        return Covariate(name, sample.sorted(coded.data), tuple(map(label_of, coded.levels or ())))
+        return Covariate(name, encoder.sorted(coded.data), tuple(map(label_of, coded.levels or ())))
 
     factors = {
-        e.inputs[0] for e in side.expressions if e.unwrapped.column and not e.column and sample.variable(e).levels
+        e.inputs[0] for e in side.expressions if e.unwrapped.column and not e.column and encoder.variable(e).levels
     }
     for name in side.inputs:
-        if name not in skipped and not sample.inputs[name].gaps().any():  # With gaps, only its terms are complete.
-            yield covariate(name, sample.inputs[name], name in factors)
+        if name not in skipped and not encoder.inputs[name].gaps().any():  # With gaps, only its terms are complete.
+            yield covariate(name, encoder.inputs[name], name in factors)
     by_term: dict[str, list[Column]] = {}
-    for column in sample.columns(side):
+    for column in encoder.columns(side):
         by_term.setdefault(column.term, []).append(column)
     for term, columns in by_term.items():
         parts = columns[0].parts
@@ -55,5 +55,7 @@ def covariates(sample: Sample, side: RightSide, skipped: Container[str] = ()) ->
             )
         else:
             yield from (
-                Covariate(column.name, sample.product(column.parts)) for column in columns if column.name not in skipped
+                Covariate(column.name, encoder.product(column.parts))
+                for column in columns
+                if column.name not in skipped
             )

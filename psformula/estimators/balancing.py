@@ -5,36 +5,35 @@ from dataclasses import dataclass
 import numpy as np
 
 from psformula.errors import PsformulaError
-from psformula.estimators.base import DISCRETE, Estimator, Support
-from psformula.models.autodiff import Traced, raw
+from psformula.estimators.base import ImpliesWeights, Support
 from psformula.models.families import LOGIT, POISSON
 from psformula.models.multinomial import Balancing
-from psformula.models.scores import DiscreteScore
+from psformula.numerics.autodiff import Traced, raw
+from psformula.study.nuisance import MultinomialModel, ParametricScore
 from psformula.study.stage import Stage
-from psformula.study.study import Study
 
 
 @dataclass(frozen=True)
-class ExactBalance(Estimator):
+class ExactBalance(ImpliesWeights):
     """IPW with the weights of `_weights`."""
 
-    support = Support(DISCRETE, default=False)
+    support = Support(default=False)
 
     def _weights(self, stage: Stage) -> Traced:
         raise NotImplementedError
 
-    def obstacle(self, study: Study) -> str | None:
-        terms = study.cohort.formulas.propensity_terms
-        if study.known_scores is not None:
+    def obstacle(self, stage: Stage) -> str | None:
+        terms = stage.study.terms
+        if not isinstance(stage.study.score_model, ParametricScore):
             return "it fits its own weights, and cannot use supplied scores"
         if () not in terms.terms or terms.offsets:
             return "it needs a propensity formula with an intercept and no offset"
-        return super().obstacle(study)
+        return super().obstacle(stage)
 
     def means(self, stage: Stage) -> list[Traced]:
         return stage.arm_means(stage.weights * self._weights(stage))
 
-    def balancing_weights(self, stage: Stage) -> np.ndarray:
+    def implied_weights(self, stage: Stage) -> np.ndarray:
         return raw(self._weights(stage))[0]
 
     def _no_solution(self, finding: str) -> PsformulaError:
@@ -50,35 +49,35 @@ class EntropyBalancing(ExactBalance):
     r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`."""
 
     name = "entropy_balancing"
-    support = Support(DISCRETE, default=False, score=False)
+    support = Support(default=False, score=False)
     citation = "Hainmueller 2012"
 
     def _weights(self, stage: Stage) -> Traced:
         """Σ x (t - 1{Z = z} exp(λ'x)) = 0 is a Poisson score, with an offset of -∞ outside the arm."""
-        study, focal = stage.study, stage.question.target.focal
-        share = stage.score.tilt if stage.question.target.overlap else (study.codes == focal) | (focal is None)
-        if stage.question.target.overlap and stage.no_chance is not None:
-            share = share * ~stage.no_chance.any(axis=0)
-        weights = []
-        for level in range(len(study.arms)):
-            if level == focal:
-                weights.append(np.ones(raw(stage.weights).shape))
-                continue
+        study, exposure, share = stage.study, stage.study.exposure, stage.study.in_target * 1.0
+        if study.target.overlap:
+            share = stage.score.tilt * (1 if stage.score.no_chance is None else ~stage.score.no_chance.any(axis=0))
+
+        def weights(level: int) -> Traced:
+            if level == study.target.focal:
+                return np.ones(raw(stage.weights).shape)
             failure = self._no_solution(
-                f"No positive weights give the rows with {study.exposure.describe(level)} the target's means."
+                f"No positive weights give the rows with {exposure.describe(level)} the target's means."
             )
-            offset = np.where(study.codes == level, 0, -np.inf)
-            fit = stage.regress(
+            offset = np.where(exposure.codes == level, 0, -np.inf)
+            fit, _ = stage.fitter(of_design=True).glm(
                 (self, level),
                 study.propensity,
-                stage.score_weights,
-                y=share * 1.0,
-                family=POISSON,
-                offset=offset,
-                failure=failure,
+                POISSON,
+                stage.design_weights,
+                share,
+                lambda _: failure,
+                offset,
+                from_zero=True,
             )
-            weights.append(POISSON.mean(fit.index()))
-        return stage.at_own_level(weights)
+            return POISSON.mean(study.propensity.observed.dot(fit.coef))
+
+        return stage.at_own_level([weights(level) for level in range(len(exposure.arms))])
 
 
 @dataclass(frozen=True)
@@ -88,12 +87,14 @@ class CBPS(ExactBalance):
     name = "cbps"
     citation = "Imai and Ratkovic 2014"
 
-    def obstacle(self, study: Study) -> str | None:
-        return "it uses the logit link" if study.question.link.link != LOGIT.link else super().obstacle(study)
+    def obstacle(self, stage: Stage) -> str | None:
+        other_link = getattr(stage.study.score_model, "family", LOGIT) is not LOGIT
+        return super().obstacle(stage) or ("it uses the logit link" if other_link else None)
 
     def _weights(self, stage: Stage) -> Traced:
-        target = stage.question.target
-        equations = Balancing(*stage.multinomial_inputs(), target.focal, target.overlap)
+        study, model, weights = stage.study, MultinomialModel(LOGIT), stage.design_weights
+        levels, target = model.response(study), study.target
+        equations = Balancing(study.propensity.observed, raw(weights), levels, target.focal, target.overlap)
         failure = self._no_solution("No logit coefficients give the arms equal weighted means.")
-        fit = stage.fit(self, equations, [stage.score_weights], failure)
-        return DiscreteScore(stage.multinomial_at(fit.coef), stage.study.arms, target).weights
+        fit = stage.fitter(of_design=True).fit(self, equations, [weights], lambda _: failure)
+        return model.at(study, fit.coef, weights).weights

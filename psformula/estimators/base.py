@@ -1,65 +1,156 @@
-"""What every estimator declares and does."""
+"""What every estimator declares and does, and the abilities that some add."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from psformula.errors import Note
-from psformula.models.autodiff import Traced, raw
+from psformula.notes import Note
+from psformula.numerics.autodiff import Traced, raw
+from psformula.study.exposure import Binary, Dose, MultiValued
+from psformula.study.outcome import Event, Quantity, Rate
+from psformula.study.request import ESTIMANDS
 from psformula.study.stage import Stage
-from psformula.study.study import Study
 
-DISCRETE = ("binary", "multi")
-EXPOSURES = (*DISCRETE, "continuous")
-ESTIMANDS = ("ATE", "ATT", "ATC", "ATO")
+LEVELS, DOSE = (Binary, MultiValued), (Dose,)
 BOOTSTRAPS = ("bootstrap", "bayesian_bootstrap")
 GENERIC_INFERENCE = ("sandwich", "jackknife", *BOOTSTRAPS)
 
 
 @dataclass(frozen=True)
 class Support:
-    """What an estimator applies to. Validation, the manual's table and the tests all read this."""
+    """What an estimator applies to; it refuses all else. Validation, the manual's table and the tests read this."""
 
-    exposures: tuple[str, ...] = EXPOSURES
+    exposures: tuple[type, ...] = LEVELS
+    outcomes: tuple[type, ...] = (Quantity, Event, Rate)
     estimands: tuple[str, ...] = ESTIMANDS
     default: bool = True
     #: The valid kinds of inference; the first stands in for any other.
     inference: tuple[str, ...] = GENERIC_INFERENCE
     #: Whether it takes sampling weights and clusters.
     survey: bool = True
-    #: Whether it uses the outcome model, which a bare formula implies.
-    outcome_model: bool = False
-    #: Whether it fits the outcome formula as written.
-    written_model: bool = False
+    #: Its outcome model: the one that a bare formula implies, the formula as written, or its exposure's terms alone.
+    model: Literal["implied", "written", "marginal"] | None = None
     #: Whether it uses the score, other than to define the ATO's population.
     score: bool = True
-    #: Whether it divides by the score.
-    inverse_weights: bool = False
-    #: Whether ``inference="naive"`` gives a regression's conventional interval.
-    conventional: bool = False
+    #: Whether it adjusts for covariates at all.
+    adjusts: bool = True
     #: Whether it is refused where the fitted score shows no overlap.
     needs_overlap: bool = True
-    #: Whether it compares rows of like score, which for levels amounts to weighting them.
-    compares_like_rows: bool = False
+    #: How it comes to weight rows by their inverse scores, if it does: by dividing, or by comparing like rows.
+    weighting: Literal["inverse", "like rows"] | None = None
 
-    def strained_by_weights(self, study: Study) -> bool:
-        return self.inverse_weights or (self.compares_like_rows and study.discrete)
-
-    def fails_under_poor_overlap(self, study: Study) -> bool:
-        """With levels, an outcome model carries the doubly robust estimators through."""
-        return self.strained_by_weights(study) and not (self.outcome_model and study.discrete)
+    @property
+    def reads_covariates(self) -> bool:
+        """Whether it uses those of the outcome formula."""
+        return self.model in ("implied", "written")
 
 
 class Remarks(NamedTuple):
-    """What a row really estimates, and what its reader must know."""
+    """What a row's reader must know, and what it estimates if that is not the estimand asked for."""
 
-    estimand: str
     notes: tuple[Note, ...] = ()
+    estimand: str | None = None
 
 
-class Sampling(NamedTuple):
+@dataclass(frozen=True)
+class Estimator:
+    """A function from a stage's case weights to the average potential outcome at each of its points.
+
+    One public name can have several versions, which inherit its options: see the catalogue.
+    """
+
+    name: ClassVar[str]
+    support: ClassVar[Support]
+    citation: ClassVar[str] = ""
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def suits_options(self) -> bool:
+        """Whether this version is the one for its options."""
+        return True
+
+    @property
+    def uses_score(self) -> bool:
+        return self.support.score
+
+    @property
+    def uses_family(self) -> bool:
+        return self.support.model is not None
+
+    def obstacle(self, stage: Stage) -> str | None:
+        """Why it does not apply, if it does not."""
+        support, study, outcome = self.support, stage.study, stage.outcome
+        if not isinstance(study.exposure, support.exposures):
+            return f"it is not defined for a {study.exposure.name} exposure"
+        if study.target.name not in support.estimands:
+            return f"it estimates the {' or '.join(support.estimands)} here, not the {study.target.name}"
+        if not (support.survey or study.sampling.is_simple):
+            return "its error is not defined with sampling weights or clusters"
+        if outcome is not None and type(outcome) not in support.outcomes:
+            return f"it is not defined for a {outcome.name} outcome"
+        if outcome is not None and outcome.formula.terms.offsets and not support.reads_covariates:
+            return "it has no outcome model to hold the offset, which is not one of person-time"
+        return None
+
+    def means(self, stage: Stage) -> list[Traced]:
+        raise NotImplementedError
+
+    def remarks(self, stage: Stage) -> Remarks:
+        return Remarks()
+
+    def score_terms(self) -> tuple[str, ...]:
+        """Formula terms of its own, whose columns must be complete too."""
+        return ()
+
+    def grouping(self) -> tuple[str, ...]:
+        """Columns of its own, likewise."""
+        return ()
+
+
+class ImpliesWeights(Estimator):
+    def implied_weights(self, stage: Stage) -> np.ndarray:
+        """Of shape (n,), without the sampling weights."""
+        return raw(stage.balancing)[0]
+
+
+class Stratifies(Estimator):
+    def partitions(self, stage: Stage) -> list[np.ndarray]:
+        """Each row's stratum: one partition, or one for each of several levels."""
+        raise NotImplementedError
+
+    def shares(self, stage: Stage, strata: np.ndarray) -> np.ndarray:
+        """Each stratum's weight in the average."""
+        return np.bincount(strata, raw(stage.target)[0])
+
+    def cell_labels(self, stage: Stage) -> list[str] | None:
+        return None
+
+
+class Conventional(Estimator):
+    """It is a regression, to which ``inference="naive"`` gives the conventional interval."""
+
+    def regression_means(self, stage: Stage) -> list[Traced]:
+        return self.means(stage)
+
+
+class Widenable(Estimator):
+    """It amounts to AIPW, so its interval can be widened for the heavy rows that a sample lacks."""
+
+    def baseline(self, stage: Stage) -> Iterable[Traced] | None:
+        """The predictions at each level whose residuals it weights; None if its options make it no AIPW."""
+        raise NotImplementedError
+
+    def hidden_noise(self, stage: Stage) -> np.ndarray | float:
+        """For each row, a squared weight on its noise that the sandwich leaves out."""
+        return 0.0
+
+
+class Asked(NamedTuple):
     inference: str
     draws: int
     seed: int
@@ -82,69 +173,9 @@ class OwnInference:
     df: float | None = None
 
 
-@dataclass(frozen=True)
-class Estimator:
-    """A function from a stage's case weights to the average potential outcome at each of its points."""
+class OwnVariance(Estimator):
+    """It is not smooth in the case weights."""
 
-    name: ClassVar[str]
-    support: ClassVar[Support]
-    citation: ClassVar[str] = ""
-
-    @property
-    def label(self) -> str:
-        return self.name
-
-    def support_in(self, study: Study) -> Support:
-        """`support`, as this estimator's options and the kind of exposure narrow it."""
-        return self.support
-
-    def obstacle(self, study: Study) -> str | None:
-        """Why it does not apply to this study, if it does not."""
-        support, kind, estimand = self.support_in(study), study.exposure.kind, study.question.estimand
-        if kind not in support.exposures:
-            return f"it is not defined for a {'multi-valued' if kind == 'multi' else kind} exposure"
-        if estimand not in support.estimands:
-            return f"it estimates the {' or '.join(support.estimands)} here, not the {estimand}"
-        if not support.survey and (study.weighted or study.clusters is not None):
-            return "its error is not defined with sampling weights or clusters"
-        if study.cohort.formulas.outcome_terms.offsets and not (support.outcome_model or support.written_model):
-            return "it has no outcome model to hold the offset, which is not one of person-time"
-        return None
-
-    def uses_family(self, study: Study) -> bool:
-        support = self.support_in(study)
-        return support.outcome_model or support.written_model or not study.discrete
-
-    def means(self, stage: Stage) -> list[Traced]:
+    def own_inference(self, stage: Stage, asked: Asked) -> OwnInference | None:
+        """None where the generic inference is valid after all."""
         raise NotImplementedError
-
-    def event_means(self, stage: Stage) -> list[Traced]:
-        """The numerator of a rate."""
-        return self.means(stage)
-
-    def own_inference(self, stage: Stage, sampling: Sampling) -> OwnInference | None:
-        """For an estimator that is not smooth in the case weights."""
-        return None
-
-    def baseline(self, stage: Stage) -> Iterable[Traced] | None:
-        """For an estimator that amounts to AIPW, the predictions at each level whose residuals it weights."""
-        return None
-
-    def hidden_noise(self, stage: Stage) -> np.ndarray | float:
-        """For each row, a squared weight on its noise that the sandwich leaves out."""
-        return 0.0
-
-    def balancing_weights(self, stage: Stage) -> np.ndarray | None:
-        """The weights that it implies, of shape (n,), if any."""
-        return raw(stage.balancing)[0] if self.support.inverse_weights else None
-
-    def remarks(self, stage: Stage) -> Remarks:
-        return Remarks(stage.question.estimand)
-
-    def score_terms(self) -> tuple[str, ...]:
-        """Formula terms of its own, whose columns must be complete too."""
-        return ()
-
-    def grouping(self) -> tuple[str, ...]:
-        """Columns of its own, likewise."""
-        return ()

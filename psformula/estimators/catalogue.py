@@ -8,14 +8,28 @@ from psformula.errors import PsformulaError, listing, require, suggestion
 from psformula.estimators.balancing import CBPS, EntropyBalancing
 from psformula.estimators.base import Estimator
 from psformula.estimators.bayesian import CutFeedback, Joint, TwoStep
+from psformula.estimators.dose.curves import IPWCurve, NaiveCurve, RegressionCurve, WeightedRegressionCurve
+from psformula.estimators.dose.matching import DoseMatching
+from psformula.estimators.dose.pseudo_outcome import AIPWCurve
+from psformula.estimators.dose.score_regression import (
+    DensityScoreRegression,
+    DoseGEstimation,
+    HiranoImbens,
+    MeanScoreRegression,
+)
+from psformula.estimators.dose.strata import DoseStrata
 from psformula.estimators.doubly_robust import AIPW, TMLE, BangRobins, WeightedRegression
 from psformula.estimators.g_estimation import GEstimation
-from psformula.estimators.matching import Matching
+from psformula.estimators.matching.estimator import Matching
+from psformula.estimators.matching.kernel import KernelMatching
+from psformula.estimators.matching.nearest import GreedyMatching, MultiValuedMatching, NearestMatching
 from psformula.estimators.regression import Naive, Regression
-from psformula.estimators.score_regression import HiranoImbens, PSRegression
-from psformula.estimators.stratification import Exact, Stratification
-from psformula.estimators.weighting import IPW
-from psformula.study.study import Study
+from psformula.estimators.score_regression import PSRegression
+from psformula.estimators.strata.exact import Exact
+from psformula.estimators.strata.stratification import LevelStrata, MultiValuedStrata, Stratification
+from psformula.estimators.weighting import IPW, HorvitzThompson
+from psformula.notes import Note
+from psformula.study.stage import Stage
 
 CATALOGUE: dict[str, Estimator] = {
     estimator.label: estimator
@@ -40,6 +54,19 @@ CATALOGUE: dict[str, Estimator] = {
         CutFeedback(),
         TwoStep(),
     )
+}
+
+#: The classes that do a public estimator's work, for each kind of exposure and of its options.
+VERSIONS: dict[type, tuple[type, ...]] = {
+    Naive: (Naive, NaiveCurve),
+    Regression: (Regression, RegressionCurve),
+    Stratification: (LevelStrata, MultiValuedStrata, DoseStrata),
+    Matching: (NearestMatching, MultiValuedMatching, GreedyMatching, KernelMatching, DoseMatching),
+    PSRegression: (PSRegression, MeanScoreRegression, DensityScoreRegression),
+    GEstimation: (GEstimation, DoseGEstimation),
+    IPW: (IPW, HorvitzThompson, IPWCurve),
+    AIPW: (AIPW, AIPWCurve),
+    WeightedRegression: (WeightedRegression, WeightedRegressionCurve),
 }
 
 # What Stata's teffects, WeightIt, MatchIt and the literature call them.
@@ -71,24 +98,33 @@ class Selection(NamedTuple):
     estimators: dict[str, Estimator]
     named: bool
 
-    def applicable(self, study: Study) -> "Selection":
-        kept = {}
-        left_out: dict[str, list[str]] = {}
+    def applicable(self, stage: Stage) -> tuple[dict[str, Estimator], list[Note]]:
+        """The version of each that applies, and notes on those that an option rules out."""
+        kept, left_out = {}, dict[str, list[str]]()
         for label, estimator in self.estimators.items():
-            obstacle = estimator.obstacle(study)
+            version = version_for(estimator, type(stage.study.exposure))
+            obstacle = version.obstacle(stage)
             if obstacle is None:
-                kept[label] = estimator
+                kept[label] = version
             elif self.named:
                 raise PsformulaError(
                     f"The estimator {label} does not apply to this request.",
                     f"{obstacle[0].upper()}{obstacle[1:]}.",
                     "Change the request, or leave `estimators` out to get those that apply.",
                 )
-            elif study.exposure.kind in estimator.support_in(study).exposures:
+            elif isinstance(stage.study.exposure, version.support.exposures):
                 left_out.setdefault(obstacle, []).append(label)
-        for obstacle, labels in left_out.items():
-            study.note(f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are each'} left out: {obstacle}.")
-        return Selection(kept, self.named)
+        return kept, [
+            Note("unused", f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are each'} left out: {obstacle}.")
+            for obstacle, labels in left_out.items()
+        ]
+
+
+def version_for(estimator: Estimator, exposure: type) -> Estimator:
+    """The version for its options and this kind of exposure or, if there is none, one that will say so."""
+    versions = [version(**vars(estimator)) for version in VERSIONS.get(type(estimator), ())] or [estimator]
+    suited = [version for version in versions if version.suits_options]
+    return next((version for version in suited if exposure in version.support.exposures), suited[0])
 
 
 def find(item: Any) -> Estimator:

@@ -3,29 +3,28 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import autograd.numpy as anp
 import numpy as np
 
-from psformula.errors import Note, require_choice
-from psformula.estimators.base import DISCRETE, Estimator, Remarks, Support
-from psformula.estimators.pseudo_outcome import doubly_robust_curve
-from psformula.models.autodiff import Traced, clip, total
+from psformula.errors import require_choice
+from psformula.estimators.base import ImpliesWeights, Remarks, Support, Widenable
 from psformula.models.families import LOGIT
+from psformula.notes import Note
+from psformula.numerics.autodiff import Traced, clip, log, total
+from psformula.study.prediction import FittedRegression
 from psformula.study.stage import Stage
 
-BOTH_MODELS = Support(outcome_model=True, inverse_weights=True)
-BOTH_MODELS_DISCRETE = Support(DISCRETE, outcome_model=True, inverse_weights=True)
+BOTH_MODELS = Support(model="implied", weighting="inverse")
 TMLE_BOUND = 0.0005
 
 
 def _augmented(stage: Stage, predictions: list[Traced]) -> list[Traced]:
-    residual = stage.study.y - stage.at_own_level(predictions)
+    residual = stage.y - stage.at_own_level(predictions)
     correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
     return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(predictions)]
 
 
 @dataclass(frozen=True)
-class AIPW(Estimator):
+class AIPW(ImpliesWeights, Widenable):
     r"""Augmented IPW: :math:`\sum [t\,\hat\mu(z, X) + w_z (Y - \hat\mu(z, X))] / \sum t`, for target weights :math:`t`.
 
     For a dose, the pseudo-outcome of Kennedy et al. (2017) is regressed on the terms in the dose.
@@ -36,8 +35,6 @@ class AIPW(Estimator):
     citation = "Robins, Rotnitzky and Zhao 1994"
 
     def means(self, stage: Stage) -> list[Traced]:
-        if not stage.study.discrete:
-            return doubly_robust_curve(stage)
         return _augmented(stage, stage.predictions)
 
     def baseline(self, stage: Stage) -> list[Traced]:
@@ -45,18 +42,16 @@ class AIPW(Estimator):
 
 
 @dataclass(frozen=True)
-class Refitted(Estimator):
+class Refitted(ImpliesWeights, Widenable):
     """An outcome model refitted until its weighted residuals sum to 0, so that AIPW has nothing to add."""
 
     def baseline(self, stage: Stage) -> Iterable[Traced]:
         raise NotImplementedError
 
     def means(self, stage: Stage) -> list[Traced]:
+        if not stage.outcome.predicts_as_fitted:
+            return _augmented(stage, list(self.baseline(stage)))
         return [stage.average(prediction) for prediction in self.baseline(stage)]
-
-    def event_means(self, stage: Stage) -> list[Traced]:
-        """A rate's residuals sum to 0 at each row's own person-time, not at the predicted one: AIPW adds the rest."""
-        return _augmented(stage, list(self.baseline(stage))) if stage.study.discrete else self.means(stage)
 
 
 @dataclass(frozen=True)
@@ -67,16 +62,18 @@ class WeightedRegression(Refitted):
     support = BOTH_MODELS
     citation = "Wooldridge 2007"
 
+    def model(self, stage: Stage) -> FittedRegression:
+        return stage.regress(self, stage.outcome.models.implied, stage.balanced_weights)
+
     def baseline(self, stage: Stage) -> Iterable[Traced]:
-        model = stage.regress(self, stage.study.outcome, stage.balanced_weights)
-        return map(model.predict, stage.question.points)
+        return map(self.model(stage).predict, stage.outcome.points)
 
 
 def _clever_covariates(stage: Stage, level: int | None = None) -> list[Traced]:
     """1{Z = z} h(X) / f(z | X) for each z, with Z as observed or set to `level`."""
-    levels = range(len(stage.study.arms))
+    levels = stage.outcome.points
     if level is None:
-        return [stage.balancing * (stage.study.codes == z) for z in levels]
+        return [stage.balancing * (stage.study.exposure.codes == z) for z in levels]
     return [stage.score.weight_at(z) if z == level else np.zeros((1, 1)) for z in levels]
 
 
@@ -93,7 +90,7 @@ class BangRobins(Refitted):
     form: str = "levels"
 
     name = "bang_robins"
-    support = BOTH_MODELS_DISCRETE
+    support = BOTH_MODELS
     citation = "Bang and Robins 2005"
 
     def __post_init__(self) -> None:
@@ -103,17 +100,18 @@ class BangRobins(Refitted):
         covariates = _clever_covariates(stage, level)
         if self.form == "levels":
             return covariates
-        reference = covariates.pop(stage.question.reference)
+        reference = covariates.pop(stage.outcome.contrasts.reference)
         return [covariate - reference for covariate in covariates]
 
     def baseline(self, stage: Stage) -> list[Traced]:
-        model = stage.regress(self, stage.study.outcome, extras=self._covariates(stage))
-        return [model.predict(z, self._covariates(stage, z)) for z in range(len(stage.study.arms))]
+        model = stage.regress(self, stage.outcome.models.implied, extras=self._covariates(stage))
+        return [model.predict(z, self._covariates(stage, z)) for z in stage.outcome.points]
 
     def remarks(self, stage: Stage) -> Remarks:
-        if self.form == "levels" or stage.question.scale == "difference":
-            return Remarks(stage.question.estimand)
-        return Remarks(stage.question.estimand, (Note("The contrast form is doubly robust for differences only."),))
+        robust = self.form == "levels" or stage.outcome.contrasts.scale == "difference"
+        return Remarks(
+            () if robust else (Note("estimand", "The contrast form is doubly robust for differences only."),)
+        )
 
 
 @dataclass(frozen=True)
@@ -124,21 +122,21 @@ class TMLE(Refitted):
     """
 
     name = "tmle"
-    support = BOTH_MODELS_DISCRETE
+    support = BOTH_MODELS
     citation = "van der Laan and Rubin 2006"
 
     def baseline(self, stage: Stage) -> list[Traced]:
-        y, binomial = stage.study.y, stage.question.family.name == "binomial"
+        y, binomial = stage.y, stage.outcome.family.name == "binomial"
         low, span, bound = (0, 1, 1e-15) if binomial else (y.min(), np.ptp(y), TMLE_BOUND)
         scaled = [clip((prediction - low) * (1 / span), bound, 1 - bound) for prediction in stage.predictions]
-        logits = [anp.log(prediction / (1 - prediction)) for prediction in scaled]
+        logits = [log(prediction / (1 - prediction)) for prediction in scaled]
         fluctuation = stage.regress(
             self,
             None,
             y=(y - low) / span,
             family=LOGIT,
             extras=_clever_covariates(stage),
-            offset=stage.at_own_level(logits),
+            first_prediction=stage.at_own_level(logits),
         )
         updated = (logit + fluctuation.index(z, _clever_covariates(stage, z)) for z, logit in enumerate(logits))
         return [low + span * LOGIT.mean(logit) for logit in updated]

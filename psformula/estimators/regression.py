@@ -2,34 +2,32 @@
 
 from dataclasses import dataclass
 
-from psformula.estimators.base import Estimator, Support
-from psformula.estimators.curves import marginal_curve
-from psformula.models.autodiff import Traced
+from psformula.estimators.base import Conventional, Support
+from psformula.numerics.autodiff import Traced
 from psformula.study.stage import Stage
 
 
 @dataclass(frozen=True)
-class Naive(Estimator):
+class Naive(Conventional):
     """The mean of :math:`Y` where :math:`Z = z`; for a dose, a fit of the outcome formula's terms in it alone."""
 
     name = "naive"
-    support = Support(conventional=True, needs_overlap=False, score=False)
+    support = Support(score=False, adjusts=False, needs_overlap=False)
 
     def means(self, stage: Stage) -> list[Traced]:
-        if stage.study.discrete and stage.noise is None:
-            return stage.arm_means(stage.weights)
-        return marginal_curve(stage, stage.regress(self, stage.study.marginal))
+        return stage.arm_means(stage.weights)
+
+    def regression_means(self, stage: Stage) -> list[Traced]:
+        return stage.standardised(stage.regress(self, stage.outcome.models.marginal))
 
 
 @dataclass(frozen=True)
-class Regression(Estimator):
+class Regression(Conventional):
     r"""Standardisation: the mean of :math:`\hat\mu(z, X)` over the target population."""
 
     name = "regression"
-    support = Support(outcome_model=True, conventional=True, score=False)
+    support = Support(model="implied", score=False)
     citation = "Robins 1986"
 
     def means(self, stage: Stage) -> list[Traced]:
-        if stage.study.discrete:
-            return [stage.average(prediction) for prediction in stage.predictions]
-        return stage.outcome.standardised()
+        return [stage.average(prediction) for prediction in stage.predictions]

@@ -1,40 +1,63 @@
 """Regression of the outcome on the score."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from psformula.errors import Note, require, require_choice
-from psformula.estimators.base import Estimator, Remarks, Support
-from psformula.estimators.curves import curve_over_everyone
-from psformula.formula.sample import Column
+from psformula.errors import require, require_choice
+from psformula.estimators.base import Conventional, Remarks, Support
+from psformula.formula.columns import Column
 from psformula.formula.tree import SCORE
-from psformula.models.autodiff import Traced, clip, raw
-from psformula.models.scores import NormalScore
-from psformula.study.regressors import Point, Regressors, exposure_at
-from psformula.study.stage import Stage
-from psformula.study.study import Study
+from psformula.notes import Note
+from psformula.numerics.autodiff import Traced, clip, raw
+from psformula.study.prediction import FittedRegression
+from psformula.study.regressors import Regressors
+from psformula.study.stage import Stage, per_outcome
 from psformula.study.varying import varying_columns
 
 RELATIVE_STEP = 1e-5
+MODEL_MUST_BE_RIGHT = "Its model for the outcome, given the score, must be right."
 
 
 def additive_remarks(stage: Stage, additive: bool, otherwise: str | None = None) -> Remarks:
-    """With a binary exposure, one coefficient for the effect estimates the overlap-weighted one."""
-    question = stage.question
-    if additive and stage.study.exposure.kind == "binary" and question.scale == "difference":
-        asked = "ATE" if question.estimand == "ATO" else question.estimand
-        return Remarks(
-            "ATO", (Note(f"The overlap-weighted effect, which is the {asked} when the effect is constant."),)
+    """With two levels, one coefficient for the effect estimates the overlap-weighted one."""
+    estimand, constant = stage.study.target.name, additive and stage.outcome.contrasts.scale == "difference"
+    if constant and len(stage.study.exposure.levels) == 2:
+        text = (
+            f"The overlap-weighted effect, which is the {estimand.replace('ATO', 'ATE')} when the effect is constant."
         )
-    notes = [Note(otherwise)] if otherwise else []
-    if additive and question.scale == "difference" and question.estimand != "ATE":
-        notes.append(Note("With one coefficient for each level, it is the same for every estimand."))
-    return Remarks(question.estimand, tuple(notes))
+        return Remarks((Note("estimand", text),), "ATO")
+    same = constant and estimand != "ATE" and "With one coefficient for each level, it is the same for every estimand."
+    return Remarks(tuple(Note("estimand", text) for text in (otherwise, same) if text))
+
+
+class _Model(NamedTuple):
+    """The columns that do not read the score and, for each score, those that do and its range."""
+
+    fixed: Regressors
+    by_score: list[list[Column]]
+    ranges: list[tuple[float, float]]
+
+
+@per_outcome
+def _model(stage: Stage, estimator: "PSRegression") -> _Model:
+    if estimator.terms == "ps":
+        return _Model(stage.outcome.models.written, [], [])
+    encoder, formula = stage.study.encoder, stage.outcome.formula
+    require(SCORE in formula.score_terms[estimator.terms].inputs, "terms", estimator.terms, "formula terms in `ps`")
+    side, scores = formula.terms.plus(formula.score_terms[estimator.terms]), estimator.scores(stage, None)
+    by_score = [encoder.columns(side, score[0]) for score in scores]
+    fixed = [column for column in by_score[0] if not column.uses_score]
+    varying = [[column for column in columns if column.uses_score] for columns in by_score]
+    encoder.check_size(len(fixed) + sum(map(len, varying)))
+    regressors = Regressors(stage.study.bases, fixed, encoder.offset(side.offsets))
+    return _Model(regressors, varying, [(score.min(), score.max()) for score in scores])
 
 
 @dataclass(frozen=True)
-class PSRegression(Estimator):
+class PSRegression(Conventional):
     r"""The outcome formula with terms in the score added, standardised: the mean of :math:`\hat\mu(z, e(X))`.
 
     Parameters
@@ -50,102 +73,55 @@ class PSRegression(Estimator):
     score: str = "mean"
 
     name = "ps_regression"
-    support = Support(conventional=True, written_model=True)
+    support = Support(model="written")
     citation = "Rosenbaum and Rubin 1983"
 
     def __post_init__(self) -> None:
         require(isinstance(self.terms, str) and "ps" in self.terms, "terms", self.terms, "formula terms in `ps`")
         require_choice("score", self.score, ("mean", "density"))
 
-    def obstacle(self, study: Study) -> str | None:
-        if self.score == "density" and study.discrete:
-            return 'score="density" is for a continuous exposure'
-        return super().obstacle(study)
+    @property
+    def suits_options(self) -> bool:
+        return self.score == "mean"
 
     def score_terms(self) -> tuple[str, ...]:
         return () if self.terms == "ps" else (self.terms,)
 
-    def _scores(self, stage: Stage, point: Point | None) -> list[Traced]:
-        if stage.study.discrete:
-            base = stage.question.reference if stage.study.exposure.kind == "multi" else 0
-            return [p for level, p in enumerate(stage.score.probabilities) if level != base]
-        if self.score == "mean":
-            return [stage.dose_score.mean]
-        return [stage.dose_score.density(stage.study.sample.dose if point is None else point)]  # type: ignore[arg-type]
+    def scores(self, stage: Stage, point: Any) -> list[Traced]:
+        """What ``ps`` stands for, at `point` or at the observed exposure."""
+        probabilities = stage.score.probabilities
+        base = stage.outcome.contrasts.reference if len(probabilities) > 2 else 0
+        return [p for level, p in enumerate(probabilities) if level != base]
 
-    def _model(self, stage: Stage) -> tuple[Regressors, list[list[Column]]]:
-        """The columns that do not read the score and, for each score, those that do."""
-        study = stage.study
-        if self.terms == "ps":
-            return study.written, []
-        added = study.cohort.formulas.score_terms[self.terms]
-        require(SCORE in added.inputs, "terms", self.terms, "formula terms in `ps`")
-        side = study.cohort.formulas.outcome_terms.plus(added)
-        by_score = [study.sample.columns(side, raw(score)[0]) for score in self._scores(stage, None)]
-        fixed = [column for column in by_score[0] if not column.uses_score]
-        varying = [[column for column in columns if column.uses_score] for columns in by_score]
-        study.sample.check_size(len(fixed) + sum(map(len, varying)))
-        return Regressors(study.bases, fixed, study.sample.offset(side.offsets)), varying
+    def score_scale(self, stage: Stage, score: np.ndarray) -> Any:
+        """The size of a change in the score, for the derivatives of its terms."""
+        return np.maximum(score * (1 - score), 1e-9 * score)
 
-    def _extras(self, stage: Stage, by_score: list[list[Column]], point: Point | None) -> list[Traced]:
-        scores, sample = self._scores(stage, point), stage.study.sample
-        if not by_score:
+    def _extras(self, stage: Stage, point: Any) -> list[Traced]:
+        scores, model = self.scores(stage, point), _model(stage, self)
+        if not model.by_score:
             return scores
-        exposure = None if point is None else exposure_at(sample, point)
-        ranges = stage.study.once((self, "range"), lambda: [(raw(s).min(), raw(s).max()) for s in scores])
-        extras = []
-        for columns, score, limits in zip(by_score, scores, ranges, strict=True):
+        exposure, extras = None if point is None else stage.study.exposure.at(point), []
+        for columns, score, limits in zip(model.by_score, scores, model.ranges, strict=True):
             if any(part.variable.uses_score and part.variable.levels for c in columns for part in c.parts):
                 score = clip(score, *limits)  # Categories of the score end where the data's scores do.
-            value = raw(score)
-            if stage.study.discrete:
-                scale = np.maximum(value * (1 - value), 1e-9 * value)
-            else:
-                scale = value + 1e-300 if self.score == "density" else np.ptp(sample.dose)
-            extras += varying_columns(sample, columns, SCORE, score, RELATIVE_STEP * scale, exposure)
+            step = RELATIVE_STEP * self.score_scale(stage, raw(score))
+            extras += varying_columns(stage.study.encoder, columns, SCORE, score, step, exposure)
         return extras
 
-    def means(self, stage: Stage) -> list[Traced]:
-        regressors, by_score = stage.study.once((self, "model"), lambda: self._model(stage))
-        model = stage.regress(self, regressors, extras=self._extras(stage, by_score, None))
+    def model(self, stage: Stage) -> FittedRegression:
+        return stage.regress(self, _model(stage, self).fixed, extras=self._extras(stage, None))
 
-        def mean_at(point: Point) -> Traced:
-            return stage.average(model.predict(point, self._extras(stage, by_score, point)))
-
-        if self.score == "density":
-            return curve_over_everyone(stage, mean_at)
-        return [mean_at(point) for point in stage.question.points]
-
-    def remarks(self, stage: Stage) -> Remarks:
-        regressors, by_score = stage.study.recalled((self, "model"))
-        crossed = any(column.uses_exposure for columns in by_score for column in columns)
-        additive = stage.question.family.linear and stage.study.effect_is_constant(regressors) and not crossed
-        return additive_remarks(stage, additive, "Its model for the outcome, given the score, must be right.")
-
-
-@dataclass(frozen=True)
-class HiranoImbens(Estimator):
-    r"""The outcome formula plus :math:`R`, :math:`R^2` and :math:`Z R`, for the density :math:`R = f(Z \mid X)`.
-
-    A bare formula also gets :math:`Z^2`. As in causaldrf, the score's variance is divided by n - p.
-    """
-
-    name = "hirano_imbens"
-    support = Support(("continuous",), conventional=True, written_model=True)
-    citation = "Hirano and Imbens 2004"
+    def curve(self, stage: Stage) -> Callable[[Any], Traced]:
+        """The mean prediction, as a function of the exposure."""
+        model = self.model(stage)
+        return lambda point: stage.average(model.predict(point, self._extras(stage, point)))
 
     def means(self, stage: Stage) -> list[Traced]:
-        study, dose = stage.study, stage.study.sample.dose
-        fitted = study.propensity.observed.width if study.known_scores is None else 0
-        score = NormalScore(stage.dose_score.mean, stage.dose_score.variance * (study.n / (study.n - fitted)))
-        centre = dose.mean()
-
-        def extras(at: float | np.ndarray) -> list[Traced]:
-            density, centred = score.density(at), np.atleast_2d(at - centre)
-            return [density, density * density, density * centred, *([centred**2] if study.is_bare else [])]
-
-        model = stage.regress(self, study.written, extras=extras(dose))
-        return curve_over_everyone(stage, lambda at: stage.average(model.predict(at, extras(at))))
+        return list(map(self.curve(stage), stage.outcome.points))
 
     def remarks(self, stage: Stage) -> Remarks:
-        return additive_remarks(stage, False, "Its model for the outcome, given the score, must be right.")
+        model = _model(stage, self)
+        crossed = any(column.uses_exposure for columns in model.by_score for column in columns)
+        additive = stage.outcome.family.linear and model.fixed.effect_is_constant and not crossed
+        return additive_remarks(stage, additive, MODEL_MUST_BE_RIGHT)

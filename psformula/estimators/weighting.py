@@ -1,19 +1,18 @@
 """Inverse probability weighting."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from psformula.errors import Note, is_number, require, require_flag
-from psformula.estimators.base import DISCRETE, Estimator, Remarks, Support
-from psformula.estimators.curves import marginal_curve
-from psformula.models.autodiff import Traced, clip, raw, total
-from psformula.study.stage import Stage, by_level
-from psformula.study.study import Study
+from psformula.errors import is_number, require, require_flag
+from psformula.estimators.base import ImpliesWeights, Remarks, Support, Widenable
+from psformula.notes import Note
+from psformula.numerics.autodiff import Traced, clip, raw, total
+from psformula.study.stage import Stage, by_level, per_study
 
 
 @dataclass(frozen=True)
-class IPW(Estimator):
+class IPW(ImpliesWeights, Widenable):
     r"""Inverse probability weighting: :math:`\sum w_z Y / \sum w_z`, with :math:`w_z = 1\{Z = z\}\,h(X) / f(z \mid X)`.
 
     For a dose, the outcome formula's terms in the dose are fitted with weights :math:`f(Z) / f(Z \mid X)`.
@@ -31,7 +30,7 @@ class IPW(Estimator):
     normalize: bool = True
 
     name = "ipw"
-    support = Support(inverse_weights=True)
+    support = Support(weighting="inverse")
     citation = "Robins, Hernán and Brumback 2000"
 
     def __post_init__(self) -> None:
@@ -48,47 +47,29 @@ class IPW(Estimator):
     def label(self) -> str:
         return "ipw" if self.normalize else "ipw_ht"
 
-    def support_in(self, study: Study | None) -> Support:
-        return self.support if self.normalize else replace(self.support, exposures=DISCRETE)
-
-    def _limits(self, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
-        """Bounds for each row's weight. The focal level's weights are all 1 and stay so."""
-        free = stage.study.codes != stage.question.target.focal
-        value = self.truncate
-        assert value is not None
-        if isinstance(value, tuple) or value < 1:
-            shares = value if isinstance(value, tuple) else (value, 1 - value) if value < 0.5 else (0, value)
-            low, high = np.quantile(raw(stage.balancing)[0, free], shares)
-            low, high = low if shares[0] else 0, high if shares[1] < 1 else np.inf
-        else:
-            low, high = 0, value
-        return np.where(free, low, 0), np.where(free, high, np.inf)
+    @property
+    def suits_options(self) -> bool:
+        return self.normalize
 
     def _balancing(self, stage: Stage) -> Traced:
-        if self.truncate is None:
-            return stage.balancing
-        return clip(stage.balancing, *stage.study.once((self, "limits"), lambda: self._limits(stage)))
+        return stage.balancing if self.truncate is None else clip(stage.balancing, *_limits(stage, self.truncate))
+
+    def case_weights(self, stage: Stage) -> Traced:
+        return stage.balanced_weights if self.truncate is None else stage.weights * self._balancing(stage)
 
     def means(self, stage: Stage) -> list[Traced]:
-        weights = stage.balanced_weights if self.truncate is None else stage.weights * self._balancing(stage)
-        if not stage.study.discrete:
-            return marginal_curve(stage, stage.regress(self, stage.study.marginal, weights))
-        if self.normalize:
-            return stage.arm_means(weights)
-        return by_level(stage.arm_totals(weights * stage.study.y) / total(stage.target)[:, None])
+        return stage.arm_means(self.case_weights(stage))
+
+    def implied_weights(self, stage: Stage) -> np.ndarray:
+        return raw(self._balancing(stage))[0]
 
     def baseline(self, stage: Stage) -> list[Traced] | None:
-        if self.truncate is not None:
-            return None
-        return self.means(stage) if self.normalize else [0.0] * len(stage.study.arms)
-
-    def balancing_weights(self, stage: Stage) -> np.ndarray:
-        return raw(self._balancing(stage))[0]
+        return self.means(stage) if self.truncate is None else None
 
     def remarks(self, stage: Stage) -> Remarks:
         if self.truncate is None:
-            return Remarks(stage.question.estimand)
-        weights, (lows, highs) = raw(stage.balancing)[0], self._limits(stage)
+            return Remarks()
+        weights, (lows, highs) = raw(stage.balancing)[0], _limits(stage, self.truncate)
         low, high = lows.max(), highs.min()
         changes = [f"{(weights < lows).sum():,} raised to {low:.3g}"] * bool(low)
         changes += [f"{(weights > highs).sum():,} capped at {high:.3g}"] * bool(np.isfinite(high))
@@ -96,4 +77,29 @@ class IPW(Estimator):
             f"Truncated {((weights < lows) | (weights > highs)).sum():,} weights ({' and '.join(changes) or 'none'}), "
             "which trades bias for precision; the interval does not allow for that bias."
         )
-        return Remarks(f"{stage.question.estimand} (truncated)", (Note(text),))
+        return Remarks((Note("estimand", text),), f"{stage.study.target.name} (truncated)")
+
+
+class HorvitzThompson(IPW):
+    @property
+    def suits_options(self) -> bool:
+        return not self.normalize
+
+    def means(self, stage: Stage) -> list[Traced]:
+        return by_level(stage.arm_totals(self.case_weights(stage) * stage.y) / total(stage.target)[:, None])
+
+    def baseline(self, stage: Stage) -> list[Traced] | None:
+        return [0.0] * len(stage.outcome.points) if self.truncate is None else None
+
+
+@per_study
+def _limits(stage: Stage, truncate: float | tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds for each row's weight. The focal level's weights are all 1 and stay so."""
+    free, low, high = stage.study.exposure.codes != stage.study.target.focal, 0, truncate
+    if isinstance(truncate, tuple) or truncate < 1:
+        shares = (
+            truncate if isinstance(truncate, tuple) else (truncate, 1 - truncate) if truncate < 0.5 else (0, truncate)
+        )
+        low, high = np.quantile(stage.balancing[0, free], shares)
+        low, high = low if shares[0] else 0, high if shares[1] < 1 else np.inf
+    return np.where(free, low, 0), np.where(free, high, np.inf)

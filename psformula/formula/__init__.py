@@ -1,1 +1,1 @@
-"""Formulas and a frame in; one set of rows and numeric columns out."""
+"""Formula text in; terms, and their numeric columns at any exposure, out."""

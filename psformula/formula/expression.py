@@ -50,10 +50,10 @@ class Expression:
         """Whether it calls any of them, anywhere."""
         return any(isinstance(node, Call) and node.name in names for node in self._nodes)
 
-    def mentions(self, size: float) -> bool:
-        """Whether it holds a number of that size, of either sign."""
-        constants = (node.value for node in self._nodes if isinstance(node, Constant))
-        return any(is_number(value) and abs(value) == abs(size) for value in constants)
+    @property
+    def numbers(self) -> list[float]:
+        """The sizes of the numbers in it."""
+        return [abs(node.value) for node in self._nodes if isinstance(node, Constant) and is_number(node.value)]
 
     @property
     def sets_reference(self) -> bool:

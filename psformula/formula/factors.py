@@ -7,8 +7,8 @@ import pandas as pd
 from formulaic.transforms import stateful_transform
 
 from psformula import limits
+from psformula.data.cleaning import labels as sorted_labels
 from psformula.errors import listing
-from psformula.formula.cleaning import labels as sorted_labels
 from psformula.formula.operators import as_text, is_factor, like, number
 
 MISSING_LEVEL = "<NA>"

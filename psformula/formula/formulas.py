@@ -1,6 +1,7 @@
 """The two formulas, parsed together and checked against each other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from psformula.errors import PsformulaError
@@ -9,6 +10,24 @@ from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side, split_sides
 from psformula.formula.tokens import outside_brackets, tokenize, without_comments
 from psformula.formula.tree import EXPOSURE
+
+
+@dataclass(frozen=True)
+class OutcomeFormula:
+    """`offsets` are those written, although a rate's are not among its `terms`."""
+
+    text: str
+    response: Expression
+    terms: RightSide
+    offsets: tuple[Expression, ...]
+    #: The exposure, as predictions set it.
+    exposure: Expression
+    #: Estimators' own terms in the score, by their text.
+    score_terms: Mapping[str, RightSide]
+
+    @property
+    def offsets_text(self) -> str:
+        return " + ".join(offset.label for offset in self.offsets)
 
 
 class Formulas:
@@ -39,24 +58,28 @@ class Formulas:
         self.written_exposure = read(left)
         self.exposure = self.written_exposure.unwrapped
         self.response: Expression | None = None
-        self.outcome_terms = RightSide(((),))
+        self._outcome_terms = RightSide(((),))
         if outcome is not None:
             outcome_left, outcome_right = split_sides(outcome, "outcome", scope.table)
-            self.outcome_text = f"{outcome_left} ~ {outcome_right}"
+            self._outcome_text = f"{outcome_left} ~ {outcome_right}"
             self.response = read(outcome_left)
         self.propensity_terms = parse_right_side(right, read, None if outcome is None else other_columns)
         if outcome is not None:
-            self.exposure_expression = exposure = self.exposure.with_exposure(self.exposure)
-            self.outcome_terms = parse_right_side(
+            exposure = self.exposure.with_exposure(self.exposure)
+            self._outcome_terms = parse_right_side(
                 outcome_right, read_with_exposure, lambda: [exposure, *other_columns()]
             )
-        self.score_terms = {
+        added = {
             text: parse_right_side(without_comments(text, scope.table), lambda term: read_with_exposure(term, "ps"))
             for text in score_terms
         }
-        self.right_sides = [self.propensity_terms, self.outcome_terms, *self.score_terms.values()]
+        self.right_sides = [self.propensity_terms, self._outcome_terms, *added.values()]
         self.notes = [note for side in self.right_sides for note in side.notes]
         self._check_sides()
+        self.outcome: OutcomeFormula | None = None
+        if self.response is not None:
+            terms = self._outcome_terms
+            self.outcome = OutcomeFormula(self._outcome_text, self.response, terms, terms.offsets, exposure, added)
 
     def _check_sides(self) -> None:
         exposure, response = self.exposure, self.response
@@ -69,11 +92,11 @@ class Formulas:
                 raise PsformulaError(
                     "A formula's left side uses no column.", f"Found {left.label!r}.", "Name a column there."
                 )
-        if response is not None and EXPOSURE not in self.outcome_terms.inputs:
+        if response is not None and EXPOSURE not in self._outcome_terms.inputs:
             swapped = reads([self.propensity_terms], response)
             raise PsformulaError(
                 f"The outcome formula does not contain the exposure, {exposure.label}.",
-                f"The propensity formula is {self.propensity_text!r}; the outcome formula is {self.outcome_text!r}.",
+                f"The propensity formula is {self.propensity_text!r}; the outcome formula is {self._outcome_text!r}.",
                 "The formulas seem swapped: give the one for the exposure first."
                 if swapped
                 else f'Write it as it stands in the propensity formula: "{response.label} ~ {exposure.label}".',
@@ -92,5 +115,5 @@ class Formulas:
             )
         if any(EXPOSURE in offset.inputs for side in self.right_sides for offset in side.offsets):
             raise PsformulaError(
-                "An offset cannot contain the exposure.", f"Found {self.outcome_text!r}.", "Make it a term."
+                "An offset cannot contain the exposure.", f"Found {self._outcome_text!r}.", "Make it a term."
             )

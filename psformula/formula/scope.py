@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psformula.errors import Note, PsformulaError, counted, label_of, suggestion
+from psformula.data.table import Table
+from psformula.errors import PsformulaError, counted, label_of, suggestion
 from psformula.formula.functions import CONSTANTS, FUNCTIONS
-from psformula.formula.table import Table
 from psformula.formula.tree import Call, Constant, Input, Method, Node
+from psformula.notes import Note
 
 Options = tuple[tuple[str, Node], ...]
 _LENT: ContextVar[Mapping[str, Any]] = ContextVar("lent names", default=MappingProxyType({}))
@@ -160,10 +161,10 @@ class Scope:
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.table.index):
             how = "index" if isinstance(value, pd.Series) else "position"
             text = f"{name} is not a column of the data. It is from your script, matched to the rows by {how}."
-            self.notes.append(Note(text, warn=True))
+            self.notes.append(Note("data", text, warn=True))
             return Input(self.adopt(name, value))
         if np.isscalar(value):
-            self.notes.append(Note(f"{name} is {label_of(value)}, from your script."))
+            self.notes.append(Note("data", f"{name} is {label_of(value)}, from your script."))
         return _constant(name, value)
 
 

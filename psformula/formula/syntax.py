@@ -13,10 +13,11 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode
 
 from psformula import limits
-from psformula.errors import Note, PsformulaError
+from psformula.errors import PsformulaError
 from psformula.formula.expression import Expression
 from psformula.formula.operators import COMPARISONS
 from psformula.formula.tokens import QUOTED, Token, closing_bracket, outside_brackets, tokenize, without_comments
+from psformula.notes import Note
 
 Term = tuple[Expression, ...]
 _BETWEEN_TERMS = ("+", "-", "*", "/", ":", "^", "**", "%in%", "(", ")")
@@ -118,7 +119,7 @@ def parse_right_side(
     for match in re.finditer(r"(?:v(\d+)|\( v(\d+) \)) (?:\^|\*\*) (\d+)", skeleton):
         label, power = variables[int(match[1] or match[2])].label, match[3]
         advice = f"{label}^{power} in a formula is just {label}. For the power, write I({label}**{power})."
-        notes.append(Note(advice, warn=True))
+        notes.append(Note("data", advice, warn=True))
     kept = tuple(term for term in terms if term not in offsets)
     return RightSide(kept, tuple(term[0] for term in offsets), tuple(notes))
 

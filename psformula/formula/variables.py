@@ -8,8 +8,8 @@ import pandas as pd
 from formulaic.transforms.contrasts import TreatmentContrasts
 
 from psformula import limits
+from psformula.data.cleaning import Values, clean, require_finite
 from psformula.errors import PsformulaError, label_of, listing
-from psformula.formula.cleaning import Values, clean, require_finite
 from psformula.formula.expression import Expression
 from psformula.formula.factors import Coded
 from psformula.formula.tree import EXPOSURE, SCORE, States
@@ -121,3 +121,15 @@ class Variable:
                 "Choose values that the term can describe, or use a smooth term.",
             )
         return np.array([self.levels.index(level) for level in values.levels or ()])[values.data]
+
+
+def left_side(expression: Expression, inputs: Mapping[str, Values], states: States | None = None) -> Values:
+    values, _ = evaluate(expression, inputs, {} if states is None else states)
+    if values.data.ndim > 1:
+        raise PsformulaError(
+            "A formula's left side must be one column.",
+            f"{expression.label} gives {len(values.data)}.",
+            "Give one exposure and one outcome, with a row of data for each person.",
+        )
+    require_complete(values, expression.label)
+    return values

@@ -1,106 +1,93 @@
 """The jackknife and both bootstraps: blocks of case weights, each sent through every estimator at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from psformula import limits
 from psformula.errors import PsformulaError
 from psformula.estimators.base import Estimator
-from psformula.estimators.rates import means_of
-from psformula.inference.contrasts import Comparison, compare
+from psformula.inference.contrasts import compare
+from psformula.inference.estimate import Estimate
 from psformula.inference.parallel import run_tasks
+from psformula.notes import Note
 from psformula.study.stage import Stage
-from psformula.study.study import Study
 
 BLOCK_CELLS, LARGEST_BLOCK_CELLS = 1 << 17, 1 << 20
-MOST_SINGLE_UNITS, GROUPS = 2000, 200
 
 
-def units_of(study: Study) -> np.ndarray:
-    """Each row's unit of resampling: its cluster, or itself."""
-    return np.arange(study.n) if study.clusters is None else study.clusters
-
-
-def jackknife_groups(study: Study) -> np.ndarray:
-    """Which replicate leaves each row out: one for each unit, or for each of 200 groups of many units.
-
-    Groups are dealt at random, but by a fixed seed and in an order that the rows' values set, so that
-    neither `seed` nor the order of the data changes them.
-    """
-    units = units_of(study)
-    count = int(units.max()) + 1
-    if count <= MOST_SINGLE_UNITS:
-        return units
-    dealt = np.random.default_rng(0).permutation(count) % GROUPS
-    if study.clusters is not None:
-        return dealt[units]
-    design = study.propensity.observed
+def _order_by_values(stage: Stage) -> np.ndarray:
+    design = stage.study.propensity.observed
     leverage = np.square(design.times(np.eye(design.width))).sum(axis=0)
-    groups = np.empty(count, dtype=np.intp)
-    groups[np.lexsort((study.y[0], leverage.round(7)))] = dealt
-    return groups
+    return np.lexsort((stage.y[0], leverage.round(7)))
 
 
 @dataclass(frozen=True)
 class Replicates:
     """`count` sets of case weights of one `kind`. Each block has its own stream of the seed."""
 
-    study: Study
+    stage: Stage
     kind: str
     count: int
     seed: int
-    units: np.ndarray
+    #: For the jackknife, which replicate leaves each unit out.
+    groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, study: Study, kind: str, draws: int, seed: int) -> "Replicates":
-        units = jackknife_groups(study) if kind == "jackknife" else units_of(study)
-        return cls(study, kind, int(units.max()) + 1 if kind == "jackknife" else draws, seed, units)
+    def of(cls, stage: Stage, kind: str, draws: int, seed: int) -> "Replicates":
+        if kind != "jackknife":
+            return cls(stage, kind, draws, seed)
+        groups = stage.study.sampling.jackknife_groups(partial(_order_by_values, stage))
+        return cls(stage, kind, int(groups.max()) + 1, seed, groups)
 
     @property
     def block(self) -> int:
-        n, widest = self.study.n, len(self.study.arms) * self.study.propensity.observed.width
+        study = self.stage.study
+        n, widest = study.n, len(study.exposure.arms) * study.propensity.observed.width
         return max(min(max(BLOCK_CELLS // n, 8), LARGEST_BLOCK_CELLS // n, 4 * LARGEST_BLOCK_CELLS // widest**2), 1)
 
     def weights(self, first: int) -> np.ndarray:
-        numbers = np.arange(first, min(first + self.block, self.count))
-        if self.kind == "jackknife":
-            return (self.units != numbers[:, None]) * self.study.weights
-        rng = np.random.default_rng([self.seed, first])
-        shape = (len(numbers), int(self.units.max()) + 1)
-        if self.kind == "bayesian_bootstrap":
-            weights = rng.standard_exponential(shape)  # Dirichlet, but for a scale that changes no estimate.
-        else:
-            weights = np.empty(shape)
-            for counts, picks in zip(weights, rng.integers(shape[1], size=shape), strict=True):
-                counts[:] = np.bincount(picks, minlength=shape[1])
-        if self.study.clusters is not None:
-            weights = weights[:, self.units]
-        return weights * self.study.weights if self.study.weighted else weights
+        numbers, sampling = np.arange(first, min(first + self.block, self.count)), self.stage.study.sampling
+        if self.groups is not None:
+            return sampling.case_weights(self.groups != numbers[:, None])
+        return sampling.bootstrap(len(numbers), np.random.default_rng([self.seed, first]), self.kind != "bootstrap")
 
-    def estimates(
-        self, estimators: Mapping[str, Estimator], comparisons: Sequence[Comparison], n_jobs: int | None
-    ) -> dict[str, np.ndarray]:
-        """Each estimator's comparisons in each replicate, of shape (count, comparisons); NaN where it failed."""
-        work = partial(self._block, list(estimators.values()), comparisons)
-        blocks = run_tasks(work, range(0, self.count, self.block), n_jobs, self.kind.replace("_", " "))
-        return dict(zip(estimators, np.concatenate(blocks, axis=1), strict=True))
+    def draws(self, estimators: Sequence[Estimator], n_jobs: int | None) -> np.ndarray:
+        """Each estimator's comparisons in each replicate, of shape (estimators, count, comparisons)."""
+        limits.DRAWS.check(self.count * len(estimators) * len(self.stage.outcome.contrasts.comparisons))
+        starts = range(0, self.count, self.block)
+        return np.concatenate(
+            run_tasks(partial(self._block, estimators), starts, n_jobs, self.kind.replace("_", " ")), axis=1
+        )
 
-    def _block(self, estimators: Sequence[Estimator], comparisons: Sequence[Comparison], first: int) -> np.ndarray:
-        weights = self.weights(first)
-        values = np.full((len(estimators), len(weights), len(comparisons)), np.nan)
-        usable = (np.add.reduceat(weights, self.study.sample.bounds[:-1], axis=1) > 0).all(axis=1)
+    def _block(self, estimators: Sequence[Estimator], first: int) -> np.ndarray:
+        weights, contrasts = self.weights(first), self.stage.outcome.contrasts
+        values = np.full((len(estimators), len(weights), len(contrasts.comparisons)), np.nan)
+        usable = (self.stage.arm_totals(weights) > 0).all(axis=1)
         if not usable.any():
             return values
-        stage = Stage(
-            self.study,
-            weights if usable.all() else weights[usable],
-            "jackknife" if self.kind == "jackknife" else "bootstrap",
+        stage = self.stage.under(
+            weights if usable.all() else weights[usable], "bootstrap" if self.groups is None else "jackknife"
         )
         for found, estimator in zip(values, estimators, strict=True):
             try:
-                found[usable] = np.transpose(compare(means_of(estimator, stage), comparisons, stage.question.scale))
+                found[usable] = np.transpose(compare(stage.estimate(estimator.means), contrasts))
             except PsformulaError:
                 continue
         return values
+
+    def finish(self, estimate: Estimate, draws: np.ndarray, influence: np.ndarray) -> None:
+        """Give `estimate` the error of its `draws`. In the jackknife, `influence` stands in for a failure."""
+        if self.groups is None:
+            estimate.use_draws(draws)
+            return
+        estimate.draws, failed = draws, ~np.isfinite(draws).all(axis=1)
+        if failed.any():
+            linear = estimate.values - np.transpose([np.bincount(self.groups, row) for row in influence])
+            draws = np.where(failed[:, None], linear, draws)
+            text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed; first-order values stand in."
+            estimate.notes.append(Note("interval", text, warn=failed.mean() > 0.05))
+        estimate.df = self.stage.study.sampling.jackknife_df(len(draws))
+        estimate.errors = np.sqrt(len(draws) - 1) * draws.std(axis=0)

@@ -7,13 +7,21 @@ the same model gives at the levels that occurred, is what the sample missed. Wit
 vanishes in large samples, whether or not the working model is right. The numbers below are set by simulation.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from psformula.estimators.base import Estimator
-from psformula.models.autodiff import raw
-from psformula.models.design import Design
+from psformula.errors import PsformulaError
+from psformula.estimators.base import Estimator, Widenable
+from psformula.inference.contrasts import values_and_slopes
+from psformula.inference.estimate import Estimate
+from psformula.notes import Note
+from psformula.numerics.autodiff import raw
+from psformula.numerics.operators import Design
+from psformula.study.exposure import Levels
+from psformula.study.outcome import Event, Quantity
 from psformula.study.stage import Stage
 
 # An error is widened if the sample missed more than this share of its variance.
@@ -25,14 +33,33 @@ LEAST_DOMINANCE = 0.05
 WIDENED = "The interval is widened for rare, heavily weighted rows, whose variance this sample understates."
 
 
+def widen(stage: Stage, estimates: Sequence[tuple[Estimator, Estimate]]) -> None:
+    """Add the missed variance to each error that needs it."""
+    candidates = [(e, found) for e, found in estimates if isinstance(e, Widenable) and (found.errors > 0).all()]
+    applies = isinstance(stage.study.exposure, Levels) and isinstance(stage.outcome, Quantity | Event)
+    if (
+        not (candidates and applies)
+        or stage.study.target.overlap
+        or not (assignments := Assignments(stage)).one_row_can_matter
+    ):
+        return
+    for estimator, estimate in candidates:
+        variances, slopes = np.square(estimate.errors), values_and_slopes(estimate.means, stage.outcome.contrasts)[1]
+        with suppress(PsformulaError):  # Without a working model there is nothing to widen by.
+            missed = assignments.missed(estimator, slopes, variances, estimate.kind == "sandwich")
+            if missed.any():
+                estimate.widened, estimate.errors = True, np.sqrt(variances + missed)
+                estimate.notes.append(Note("interval", WIDENED))
+
+
 class Assignments:
     """Every row at every level of a discrete exposure. Arrays have shape (K, n)."""
 
     def __init__(self, stage: Stage) -> None:
-        self.stage, self.study, self.focal = stage, stage.study, stage.question.target.focal
+        self.stage, self.study, self.focal = stage, stage.study, stage.study.target.focal
         self.design = self.study.propensity.observed
         self.chances = np.concatenate([raw(p) for p in stage.score.probabilities])
-        self.share = self.study.weights[0] / raw(stage.target).sum()
+        self.share = self.study.sampling.weights[0] / raw(stage.target).sum()
         self.weights = self.share * (1 if self.focal is None else self.chances[self.focal]) / self.chances
         self._outcomes: dict[bool, np.ndarray] = {}
 
@@ -41,12 +68,12 @@ class Assignments:
         squares = np.square(self.weights)
         return bool((squares.max(axis=1) > LEAST_DOMINANCE * np.vecdot(squares, self.chances)).any())
 
-    def missed(self, estimator: Estimator, slopes: np.ndarray, variances: np.ndarray, sandwich: bool) -> np.ndarray:
+    def missed(self, estimator: Widenable, slopes: np.ndarray, variances: np.ndarray, sandwich: bool) -> np.ndarray:
         """What to add to each comparison's variance, given its `slopes` in the levels' means; 0 if it is little."""
         baseline = estimator.baseline(self.stage)
         if baseline is None:
             return np.zeros(len(variances))
-        outcomes = self._working_model(estimator.support.outcome_model)
+        outcomes = self._working_model(estimator.support.model == "implied")
         misfit = np.array([outcome - np.ravel(raw(fitted)) for outcome, fitted in zip(outcomes, baseline, strict=True)])
         hidden = estimator.hidden_noise(self.stage) if sandwich else 0.0
         missed = np.square(slopes) @ self._missed_noise(self._at_own_level(outcomes), hidden)
@@ -65,13 +92,13 @@ class Assignments:
 
     def _working_model(self, outcome_model: bool) -> np.ndarray:
         if outcome_model not in self._outcomes:
-            levels = range(len(self.study.arms))
+            levels = range(len(self.study.exposure.arms))
             self._outcomes[outcome_model] = np.array([self._fitted_in(level, outcome_model) for level in levels])
         return self._outcomes[outcome_model]
 
     def _fitted_in(self, level: int, outcome_model: bool) -> np.ndarray:
         """Least squares in one arm, on the score's columns and, if there is one, the outcome model's prediction."""
-        regressors, arm, y = self.study.propensity, self.study.arms[level], self.study.y
+        regressors, arm, y = self.study.propensity, self.study.exposure.arms[level], self.stage.y
         responses = np.concatenate([y, raw(self.stage.predictions[level])]) if outcome_model else y
         centre = responses[:, arm].mean(axis=1, keepdims=True)
         own = Design([(regressors.basis.arms[level], regressors.mixes[0] @ regressors.transform)])
@@ -86,12 +113,12 @@ class Assignments:
 
     def _missed_noise(self, fitted: np.ndarray, hidden: np.ndarray | float) -> np.ndarray:
         """For each level: the `hidden` noise, and what a binary outcome's risks imply beyond what its events show."""
-        y = self.study.y[0]
+        y = self.stage.y[0]
         missed = hidden * np.square(self.share * (y - fitted))
-        if self.stage.question.family.name == "binomial":
+        if self.stage.outcome.family.name == "binomial":
             risk = fitted.clip(0, 1)
             missed += np.square(self._at_own_level(self.weights)) * (risk * (1 - risk) - np.square(y - risk))
-        return np.add.reduceat(missed, self.study.sample.bounds[:-1])
+        return np.add.reduceat(missed, self.study.exposure.bounds[:-1])
 
     def _influence(self, slope: np.ndarray, misfit: np.ndarray) -> np.ndarray:
         """What each row's misfit would add to a comparison, at each level."""
@@ -99,12 +126,12 @@ class Assignments:
         if self.focal is not None:
             influence[self.focal] -= slope @ misfit * self.share
         influence = self._centred(influence)
-        return influence - self._absorbed_by_score(influence) if self.study.known_scores is None else influence
+        return influence - self._absorbed_by_score(influence) if self.stage.score.linearisation else influence
 
     @cached_property
     def _log_odds_slope(self) -> np.ndarray | float:
         """The derivative of the log odds in the score's linear predictor."""
-        link = self.stage.question.link
+        link = self.stage.score.linearisation.family
         if link.link == "logit":
             return 1.0
         treated = self.chances[1].clip(1e-12, 1 - 1e-12)
@@ -113,7 +140,7 @@ class Assignments:
     def _absorbed_by_score(self, influence: np.ndarray) -> np.ndarray:
         """The regression of `influence` on the score's estimating function, which fitting the score takes away."""
         covariance = self.design.transposed_times(self.chances[1:] * influence[1:] * self._log_odds_slope)
-        coef = (self.stage.score_fit.inverse[0] @ covariance.ravel()).reshape(covariance.shape)
+        coef = (self.stage.score.linearisation.fit.inverse[0] @ covariance.ravel()).reshape(covariance.shape)
         log_odds = np.zeros(influence.shape)
-        log_odds[1:] = self.design.times(coef) * (self._log_odds_slope * self.study.weights)
+        log_odds[1:] = self.design.times(coef) * (self._log_odds_slope * self.study.sampling.weights)
         return self._centred(log_odds)

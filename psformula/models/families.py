@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from psformula.models.autodiff import Traced, attach, raw
+from psformula.numerics.autodiff import Traced, attach, raw
 
 EXP_LIMIT = 300.0
 

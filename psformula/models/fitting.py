@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from psformula.models import newton
-from psformula.models.autodiff import Traced, attach_jointly
-from psformula.models.design import arbitrary_direction
+from psformula.numerics.autodiff import Traced, attach_jointly
+from psformula.numerics.operators import arbitrary_direction
 
 
 class Start(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psformula.models import newton
-from psformula.models.autodiff import Traced, raw
-from psformula.models.design import Design, Operator
 from psformula.models.families import Family
 from psformula.models.fitting import Start
+from psformula.numerics.autodiff import Traced, raw
+from psformula.numerics.operators import Design, Operator
 
 
 def linear_predictor(design: Operator | None, coef: Traced, extras: Sequence[Traced] = ()) -> Traced:

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from psformula.models.design import Design
 from psformula.models.fitting import Start
+from psformula.numerics.operators import Design
 
 FLOOR = 1e-130
 

@@ -1,24 +1,11 @@
-"""The generalized propensity score, f(z | X), of a discrete and of a normal exposure."""
+"""Probabilities and densities as differentiable functions of a linear predictor."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
-
-import autograd.numpy as anp
 import numpy as np
 
-from psformula.models.autodiff import Traced, attach, raw, splice
 from psformula.models.families import Logit
 from psformula.models.multinomial import FLOOR, softmax
-
-
-@dataclass(frozen=True)
-class Target:
-    """The population averaged over: the `focal` level's members, the `overlap` population, or everyone."""
-
-    focal: int | None = None
-    overlap: bool = False
+from psformula.numerics import autodiff
+from psformula.numerics.autodiff import Traced, attach, raw
 
 
 def effective_size(weights: np.ndarray) -> float:
@@ -59,32 +46,7 @@ def multinomial_probabilities(index: Traced) -> list[Traced]:
     return [level(k) for k in range(probability.shape[1])]
 
 
-class DiscreteScore:
-    """Each level's probability, of shape (R, n), for rows sorted into `arms`."""
-
-    def __init__(self, probabilities: Sequence[Traced], arms: Sequence[slice], target: Target) -> None:
-        self.probabilities, self.arms, self.target = probabilities, arms, target
-
-    @cached_property
-    def tilt(self) -> Traced:
-        """h(X), or None where it is 1."""
-        if self.target.overlap:
-            return 1 / reduce(add, (1 / p for p in self.probabilities))
-        return None if self.target.focal is None else self.probabilities[self.target.focal]
-
-    def weight_at(self, level: int) -> Traced:
-        """h(X) / f(level | X) for every row."""
-        if level == self.target.focal:
-            return np.ones((1, self.arms[-1].stop))
-        return (1 if self.tilt is None else self.tilt) / self.probabilities[level]
-
-    @cached_property
-    def weights(self) -> Traced:
-        """The balancing weights, h(X) / f(Z | X)."""
-        return (1 if self.tilt is None else self.tilt) / splice(self.probabilities, self.arms)
-
-
-class NormalScore:
+class Normal:
     """Z | X is normal with `mean`, of shape (R, n), and `variance`, of shape (R, 1)."""
 
     def __init__(self, mean: Traced, variance: Traced) -> None:
@@ -92,7 +54,7 @@ class NormalScore:
 
     def log_density(self, dose: Traced) -> Traced:
         distance = dose - self.mean
-        return distance * distance * (-0.5 / self.variance) - 0.5 * anp.log(2 * np.pi * self.variance)
+        return distance * distance * (-0.5 / self.variance) - 0.5 * autodiff.log(2 * np.pi * self.variance)
 
     def density(self, dose: float | np.ndarray) -> Traced:
         variance = raw(self.variance)

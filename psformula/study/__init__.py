@@ -1,1 +1,1 @@
-"""One analysis: the sample joined to its models, and those models under any case weights."""
+"""Rows, exposure, outcome and their models, under any case weights."""

@@ -1,45 +1,58 @@
 """Whether the estimand exists: every row of its population must have a chance of every exposure."""
 
+from functools import singledispatch
+
 import numpy as np
 
 from psformula.errors import PsformulaError, counted, listing
-from psformula.models.autodiff import raw
-from psformula.models.scores import Target
-from psformula.study.prediction import leading_terms
-from psformula.study.stage import Stage
+from psformula.notes import Note
+from psformula.numerics.autodiff import raw
+from psformula.study.exposure import Target
+from psformula.study.scores import DoseScore, LevelScore, Score, outside_overlap
+from psformula.study.study import Study
 
 
-def check_positivity(stage: Stage) -> None:
+@singledispatch
+def check_positivity(score: Score, study: Study) -> list[Note]:
     """Refuse separation that reaches the target population, and note separation that does not."""
-    study, estimand = stage.study, stage.question.estimand
-    if not study.discrete:
-        if raw(stage.dose_score.variance).item() <= 1e-14 * study.sample.dose.var():
-            raise PsformulaError(
-                "The effect cannot be estimated: the covariates determine the dose.",
-                f"The propensity model predicts {study.exposure.label} without error.",
-                "Remove the term that is a copy or a function of the dose.",
-            )
-        return
-    if stage.no_chance is None or not stage.no_chance.any():
-        return
-    harmed = stage.outside_overlap(stage.question.target)[0]
-    lacking = stage.no_chance[:, 0] & (harmed if harmed.any() else True)
-    labels, positions = study.cohort.table.index, study.sample.positions
+    raise NotImplementedError
+
+
+@check_positivity.register
+def _(score: DoseScore, study: Study) -> list[Note]:
+    if raw(score.conditional.variance).item() <= 1e-14 * score.doses.var():
+        raise PsformulaError(
+            "The effect cannot be estimated: the covariates determine the dose.",
+            f"The propensity model predicts {study.exposure.label} without error.",
+            "Remove the term that is a copy or a function of the dose.",
+        )
+    return []
+
+
+@check_positivity.register
+def _(score: LevelScore, study: Study) -> list[Note]:
+    if score.no_chance is None or not score.no_chance.any():
+        return []
+
+    def harmed_by(target: Target) -> np.ndarray:
+        return outside_overlap(score.no_chance, target, study.sampling.weights)[0]
+
+    harmed, labels, estimand = harmed_by(study.target), study.rows.table.index, study.target.name
     found = " and ".join(
-        f"{counted(int(rows.sum()))} (such as {listing(labels[np.sort(positions[rows])[:3]])}) "
+        f"{counted(int(rows.sum()))} (such as {listing(labels[np.sort(study.positions[rows])[:3]])}) "
         f"with no chance of {study.exposure.describe(level)}"
-        for level, rows in enumerate(lacking)
+        for level, rows in enumerate(score.no_chance[:, 0] & (harmed if harmed.any() else True))
         if rows.any()
     )
     cause = "The supplied scores leave"
-    if study.known_scores is None:
-        assert stage.score_fit.drift is not None
-        terms = leading_terms(study.propensity, stage.score_fit.drift)
+    if score.linearisation is not None:
+        terms = study.propensity.leading_terms(score.linearisation.fit.drift)
         cause = f"Separation by {listing(terms, 4, quote=False)} leaves"
     if not harmed.any():
-        study.note(f"{cause} {found}. They are outside the {estimand}'s population and get no weight.")
-        return
-    existing = [text for text, target in _alternatives(stage) if not stage.outside_overlap(target).any()]
+        return [Note("separation", f"{cause} {found}. They are outside the {estimand}'s population and get no weight.")]
+    others = {text: Target(focal=level) for text, level in score.exposure.focal_choices().items()}
+    others['estimand="ATO"'] = Target(overlap=True)
+    existing = [text for text, target in others.items() if not harmed_by(target).any()]
     raise PsformulaError(
         f"The {estimand} cannot be estimated: the exposure groups do not overlap.",
         f"{cause} {found}.",
@@ -47,12 +60,3 @@ def check_positivity(stage: Stage) -> None:
         if existing
         else "No estimand exists on these data: remove any term that is a copy or a consequence of the exposure.",
     )
-
-
-def _alternatives(stage: Stage) -> list[tuple[str, Target]]:
-    exposure = stage.study.exposure
-    focal = [(f'estimand="ATT", focal={level!r}', Target(k)) for k, level in enumerate(exposure.levels)]
-    if exposure.kind == "binary":
-        treated = 1 - exposure.reference
-        focal = [('estimand="ATT"', Target(treated)), ('estimand="ATC"', Target(1 - treated))]
-    return [*focal, ('estimand="ATO"', Target(overlap=True))]

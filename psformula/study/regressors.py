@@ -2,51 +2,46 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from psformula.errors import PsformulaError, label_of
-from psformula.formula.cleaning import Values, require_finite
-from psformula.formula.sample import Column, Part, Sample
-from psformula.models.design import Basis, Design, Operator, Rows, Sum, whiten
+from psformula.data.cleaning import require_finite
+from psformula.errors import PsformulaError, counted, label_of, listing
+from psformula.formula.columns import Column, Encoder, Part
+from psformula.notes import Note
+from psformula.numerics.autodiff import Traced
+from psformula.numerics.operators import Basis, Block, Design, Operator, Sum, whiten
+from psformula.study.exposure import Exposure, Point, Shift
 
-
-class Shift(NamedTuple):
-    """Every row's own dose, plus `step`. Two of these give an average derivative."""
-
-    step: float
-
-
-Point = int | float | Shift
 # A basis column: a product of parts, with the exposure set to a level if those parts read it.
 _Key = tuple[frozenset[Part], int | None]
 _CONSTANT: _Key = (frozenset(), None)
 
 
 class Bases:
-    """The bases made so far for one sample. Models with much the same covariates share one."""
+    """The bases made so far for one study. Models with much the same covariates share one."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-        self.made: list[tuple[dict[_Key, int], Basis]] = []
+    def __init__(
+        self, encoder: Encoder, exposure: Exposure, made: Sequence[tuple[dict[_Key, int], Basis]] = ()
+    ) -> None:
+        self.encoder, self.exposure, self.made = encoder, exposure, list(made)
 
     def holding(self, keys: Sequence[_Key]) -> tuple[dict[_Key, int], Basis]:
         places = {key: place for place, key in enumerate(dict.fromkeys([_CONSTANT, *keys]))}
         for known, basis in self.made:
             if places.keys() <= known.keys() and len(known) <= 2 * len(places):
                 return known, basis
-        sample = self.sample
-        sample.check_size(len(places))
-        matrix = np.empty((len(places), sample.n))
+        self.encoder.check_size(len(places))
+        matrix = np.empty((len(places), self.encoder.n))
         labels = [":".join(part.variable.label for part in parts) for parts, _ in places]
         for row, label, (parts, level) in zip(matrix, labels, places, strict=True):
             ordered = sorted(parts, key=lambda part: part.variable.label)
-            row[:] = sample.product(ordered, None if level is None else sample.exposure_at(level))
+            row[:] = self.encoder.product(ordered, None if level is None else self.exposure.at(level))
             if level is not None:
                 require_finite(row, label)
         try:
-            self.made.append((places, Basis(matrix, sample.arms)))
+            self.made.append((places, Basis(matrix, self.exposure.arms)))
         except OverflowError as error:
             raise PsformulaError(
                 f"The values of {labels[error.args[0]]} are too large or too small to compute with.",
@@ -60,13 +55,13 @@ class Regressors:
     """`observed` is the whitened design; `transform` takes its coefficients to those of `columns`."""
 
     def __init__(self, bases: Bases, columns: Sequence[Column], offset: np.ndarray | None = None) -> None:
-        self.sample = sample = bases.sample
+        self.encoder, self.exposure = bases.encoder, bases.exposure
         self.columns, self.offset = columns, offset
-        sample.check_size(len(columns), stored=False)
+        self.encoder.check_size(len(columns), stored=False)
         self._constants: dict[tuple[tuple[Part, ...], Point], float] = {}
         self._views: dict[tuple[Point, bool], Operator] = {}
-        self.by_level = sample.order is not None and any(column.uses_exposure for column in columns)
-        levels = range(len(sample.arms)) if self.by_level else [None]
+        self.by_level = self.exposure.has_arm_models and any(column.uses_exposure for column in columns)
+        levels = range(len(self.exposure.arms)) if self.by_level else [None]
         factored = [[self._factored(column, level) for column in columns] for level in levels]
         places, self.basis = bases.holding([key for row in factored for key, scale in row if scale])
         self.mixes = [
@@ -103,7 +98,7 @@ class Regressors:
         return self._constants[parts, point]
 
     def _product(self, parts: Sequence[Part], point: Point) -> np.ndarray:
-        values = self.sample.product(parts, exposure_at(self.sample, point))
+        values = self.encoder.product(parts, self.exposure.at(point))
         if not np.isfinite(values).all():
             where = "just beside the observed doses" if isinstance(point, Shift) else f"at {label_of(point)}"
             raise PsformulaError(
@@ -116,6 +111,34 @@ class Regressors:
     @property
     def redundant(self) -> list[str]:
         return [column.name for column, kept in zip(self.columns, self.kept, strict=True) if not kept]
+
+    @property
+    def effect_is_constant(self) -> bool:
+        """Whether no column crosses the exposure with a covariate."""
+        return not any(part.variable.uses_covariates for c in self.columns if c.uses_exposure for part in c.parts)
+
+    def notes(self, model: str) -> list[Note]:
+        text = f"Dropped from the {model} model, as constant or redundant: {listing(self.redundant, 8, quote=False)}."
+        return [Note("model", text)] * bool(self.redundant)
+
+    def require_room(self, model: str, extras: int = 0) -> None:
+        if not 0 < self.observed.width + extras < self.encoder.n:
+            raise PsformulaError(
+                f"The {model} model cannot be fitted.",
+                f"It has {counted(len(self.columns) + extras, 'column')} for {counted(self.encoder.n)}.",
+                "Give it at least one term, and far fewer columns than rows.",
+            )
+
+    def leading_terms(self, drift: Any) -> list[str]:
+        """The columns whose coefficients run to infinity along `drift`, the fastest first."""
+        speed = np.abs(drift.reshape(-1, self.observed.width) @ self.transform.T).max(axis=0)
+        speed *= self.sizes * [bool(column.parts) for column in self.columns]
+        return [self.columns[k].name for k in np.argsort(-speed) if speed[k] > 1e-3 * speed.max()]
+
+    def index(self, coef: Traced) -> Traced:
+        """The linear predictor at the observed exposure, with the offset."""
+        index = self.observed.dot(coef)
+        return index if self.offset is None else index + self.offset
 
     @property
     def kept_columns(self) -> list[Column]:
@@ -134,14 +157,14 @@ class Regressors:
         return self._views[point, null]
 
     @cached_property
-    def _separable(self) -> tuple[list[int], Rows]:
+    def _separable(self) -> tuple[list[int], Block]:
         """The columns that are a function of the dose times one of the covariates, and the latter."""
         partners = {k: self._split(column)[0] for k, column in enumerate(self.columns) if column.uses_exposure}
         partners = {k: p for k, p in partners.items() if not any(part.variable.uses_exposure for part in p)}
-        return list(partners), self._rows([self.sample.product(parts) for parts in partners.values()])
+        return list(partners), self._rows([self.encoder.product(parts) for parts in partners.values()])
 
-    def _rows(self, columns: list[np.ndarray]) -> Rows:
-        return Rows(np.array([np.broadcast_to(column, self.sample.n) for column in columns]))
+    def _rows(self, columns: list[np.ndarray]) -> Block:
+        return Block(np.array([np.broadcast_to(column, self.encoder.n) for column in columns]))
 
     def _at_dose(self, point: Point, transform: np.ndarray) -> Operator:
         fixed = np.array([not column.uses_exposure for column in self.columns])
@@ -169,8 +192,4 @@ class Regressors:
 
     def matrix(self) -> np.ndarray:
         """The observed columns as the formula defines them, less the redundant ones; one row for each."""
-        return self._rows([self.sample.product(column.parts) for column in self.kept_columns]).matrix
-
-
-def exposure_at(sample: Sample, point: Point) -> Values:
-    return sample.exposure_at(sample.dose + point.step if isinstance(point, Shift) else point)
+        return self._rows([self.encoder.product(column.parts) for column in self.kept_columns]).matrix

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from psformula.data.cleaning import Values
 from psformula.errors import PsformulaError, listing
-from psformula.formula.cleaning import Values
-from psformula.formula.sample import Column, Sample
-from psformula.models.design import Basis, whiten
+from psformula.formula.columns import Column, Encoder
+from psformula.numerics.operators import Basis, whiten
 from psformula.study.regressors import Regressors
 
 #: Values are far from zero if their size is this many times their range.
@@ -21,15 +21,15 @@ MOST_CANCELLATION = 1e8
 
 def check_nothing_lost(regressors: Regressors) -> None:
     """Rebuild the design with its distant columns moved to between 1 and 2, where no power loses digits."""
-    sample, columns = regressors.sample, regressors.columns
+    encoder, columns = regressors.encoder, regressors.columns
     cancellation = np.linalg.norm(regressors.transform, axis=1) * regressors.sizes
-    blurred = np.array([column.uses_exposure and sample.order is None for column in columns])
+    blurred = np.array([column.uses_exposure and not regressors.by_level for column in columns])
     blurred &= cancellation > MOST_CANCELLATION
     suspects = [column for column, doubt in zip(columns, ~regressors.kept | blurred, strict=True) if doubt]
-    moved = _moved_near_zero(sample, suspects)
+    moved = _moved_near_zero(encoder, suspects)
     if not moved:
         return
-    matrix = np.array([np.ones(sample.n), *(_rebuilt(sample, column, moved) for column in columns)])
+    matrix = np.array([np.ones(encoder.n), *(_rebuilt(encoder, column, moved) for column in columns)])
     loadings = Basis(matrix, [slice(None)]).loadings[:, 1:]
     kept = whiten(loadings, np.linalg.norm(loadings, axis=0)).kept
     if kept.sum() > regressors.kept.sum() or blurred.any():
@@ -41,26 +41,26 @@ def check_nothing_lost(regressors: Regressors) -> None:
         )
 
 
-def _moved_near_zero(sample: Sample, suspects: list[Column]) -> dict[str, Values]:
+def _moved_near_zero(encoder: Encoder, suspects: list[Column]) -> dict[str, Values]:
     moved = {}
     for name in {name for column in suspects for part in column.parts for name in part.variable.expression.inputs}:
-        values = sample.inputs[name].take(sample.order)
+        values = encoder.inputs[name].take(encoder.order)
         low, high = values.data.min(), values.data.max()
         if values.levels is None and NOISE * abs(high) < high - low < abs(high) / FAR:
             moved[name] = replace(values, data=1 + (values.data - low) / (high - low))
     return moved
 
 
-def _rebuilt(sample: Sample, column: Column, moved: Mapping[str, Values]) -> np.ndarray:
+def _rebuilt(encoder: Encoder, column: Column, moved: Mapping[str, Values]) -> np.ndarray:
     """Categories, steps and whatever remembers the data stay as they are."""
-    product = np.ones(sample.n)
+    product = np.ones(encoder.n)
     for part in column.parts:
         variable = part.variable
         smooth = variable.levels is None and not variable.expression.may_jump
         remembers = any(variable.states.values())
-        values = sample.product([part])
+        values = encoder.product([part])
         if smooth and not remembers and moved.keys() & set(variable.expression.inputs):
-            shifted = variable.column(sample.variable_at(variable, moved), part.number)
+            shifted = variable.column(encoder.variable_at(variable, moved), part.number)
             values = shifted if np.isfinite(shifted).all() else values
         product *= values
     return product

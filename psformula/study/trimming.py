@@ -1,15 +1,12 @@
 """Dropping the rows whose scores are extreme."""
 
-from typing import Literal
-
 import numpy as np
 
 from psformula.errors import PsformulaError, counted
-from psformula.formula.sample import Sample
+from psformula.notes import Note
+from psformula.study.request import Trim
 from psformula.study.stage import Stage
 from psformula.study.study import Study
-
-Trim = tuple[float, float] | Literal["crump"]
 
 
 def crump_limit(burden: np.ndarray, weights: np.ndarray) -> float:
@@ -28,7 +25,7 @@ def trimmed(study: Study, trim: Trim) -> Study:
     binary = len(scores) == 2
     if isinstance(trim, str):
         burden = (1 / scores).sum(axis=0)
-        limit = crump_limit(burden, study.weights[0])
+        limit = crump_limit(burden, study.sampling.weights[0])
         keep, low = burden <= limit, 0.5 - np.sqrt(max(0.25 - 1 / limit, 0))
         rule = f"a score outside [{low:.3g}, {1 - low:.3g}]" if binary else f"inverse scores summing past {limit:.3g}"
         rule += " (Crump's rule)"
@@ -36,7 +33,7 @@ def trimmed(study: Study, trim: Trim) -> Study:
         checked = scores[1:] if binary else scores
         keep = ((checked >= trim[0]) & (checked <= trim[1])).all(axis=0)
         rule = f"a score outside [{trim[0]:g}, {trim[1]:g}]"
-    left = np.bincount(study.codes[keep], minlength=len(scores))
+    left = np.bincount(study.exposure.codes[keep], minlength=len(scores))
     if left.min() < 2:
         raise PsformulaError(
             "Trimming leaves too few rows.",
@@ -44,9 +41,8 @@ def trimmed(study: Study, trim: Trim) -> Study:
             f"with {study.exposure.describe(int(left.argmin()))}.",
             "Widen the limits.",
         )
-    kept = Study(Sample(study.cohort, np.sort(study.sample.rows[keep])), study.question)
-    kept.note(
-        f"Trimmed {study.n - kept.n:,} of {counted(study.n)} with {rule}, and refitted. The estimates are for "
+    text = (
+        f"Trimmed {study.n - keep.sum():,} of {counted(study.n)} with {rule}, and refitted. The estimates are for "
         "the rows that remain, which the intervals take as given."
     )
-    return kept
+    return study.take(np.flatnonzero(study.encoder.in_data_order(keep)), [Note("trimming", text)])

@@ -6,15 +6,15 @@ from operator import mul
 
 import numpy as np
 
-from psformula.formula.cleaning import Values
-from psformula.formula.sample import Column, Sample
+from psformula.data.cleaning import Values
+from psformula.formula.columns import Column, Encoder
 from psformula.formula.tree import EXPOSURE
 from psformula.formula.variables import Variable
-from psformula.models.autodiff import Traced, attach, raw
+from psformula.numerics.autodiff import Traced, attach, raw
 
 
 def varying_columns(
-    sample: Sample,
+    encoder: Encoder,
     columns: Sequence[Column],
     name: str,
     value: Traced,
@@ -31,7 +31,7 @@ def varying_columns(
     @cache
     def data(variable: Variable, direction: int) -> np.ndarray:
         moved = Values((plain + direction * step).ravel(), "number")
-        return sample.variable_at(variable, {**fixed, name: moved})
+        return encoder.variable_at(variable, {**fixed, name: moved})
 
     def part(variable: Variable, number: int) -> Traced:
         def at(direction: int) -> np.ndarray:
@@ -47,6 +47,6 @@ def varying_columns(
     def product(column: Column) -> Traced:
         factors = [part(*p) for p in column.parts if name in p.variable.expression.inputs]
         others = [p for p in column.parts if name not in p.variable.expression.inputs]
-        return reduce(mul, [*factors, sample.product(others, exposure)] if others else factors)
+        return reduce(mul, [*factors, encoder.product(others, exposure)] if others else factors)
 
     return [product(column) for column in columns]

@@ -29,11 +29,12 @@ from scipy.special import expit
 import psformula as psf
 from psformula.estimators.catalogue import CATALOGUE
 from psformula.formula import syntax
+from psformula.study.exposure import Binary
 
 SMOOTH = [
     name
     for name, e in CATALOGUE.items()
-    if e.support.default and not e.support.compares_like_rows and name != "hirano_imbens"
+    if e.support.default and e.support.weighting != "like rows" and name != "hirano_imbens"
 ]
 MATCHIT = """
 library(MatchIt)
@@ -241,9 +242,7 @@ def features():
         "1,000,000 × 20": (1_000_000, 20),
     }
     options = {
-        name: {"estimators": name}
-        for name, e in CATALOGUE.items()
-        if "binary" in e.support.exposures and name != "exact"
+        name: {"estimators": name} for name, e in CATALOGUE.items() if Binary in e.support.exposures and name != "exact"
     }
     options |= {
         "matching without replacement": {"estimators": psf.Matching(replace=False), "estimand": "ATT"},

@@ -1,0 +1,192 @@
+"""The table of an analysis, with its intervals, and what follows from it: draws, heterogeneity and E-values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from psformula.analysis.inspection import by_column
+from psformula.analysis.run import Analysis, Part
+from psformula.diagnostics import sensitivity
+from psformula.errors import PsformulaError, label_of, require
+from psformula.inference.estimate import Estimate
+from psformula.inference.heterogeneity import heterogeneity
+from psformula.notes import Note
+from psformula.study.contrasts import Comparison
+from psformula.study.outcome import Outcome
+
+NUMBERS = ("estimate", "std_error", "conf_low", "conf_high", "p_value")
+CONTRAST_COLUMNS = ("contrast", "reference", "p_value")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table, on its own scale. `place` is its comparison's position in `source`."""
+
+    estimator: str
+    contrast: str
+    level: Any
+    reference: Any
+    notes: tuple[Note, ...]
+    part: Part
+    source: Estimate
+    place: int
+    estimate: float
+    std_error: float
+    conf_low: float
+    conf_high: float
+    p_value: float
+
+    @property
+    def estimand(self) -> str:
+        return self.source.estimand
+
+    @property
+    def inference(self) -> str:
+        return self.source.inference
+
+    @property
+    def marked(self) -> bool:
+        return self.source.marked
+
+    @property
+    def note(self) -> str:
+        return " ".join(note.text for note in self.notes)
+
+    @property
+    def where(self) -> str:
+        return self.part.where
+
+
+@dataclass(frozen=True)
+class Findings:
+    analysis: Analysis
+    outcome: Outcome
+    rows: list[Row]
+
+    @property
+    def scale(self) -> str | None:
+        return self.outcome.contrasts.scale
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.scale not in (None, "difference")
+
+    @property
+    def conf_level(self) -> float:
+        return float(self.analysis.plan.request.conf_level)
+
+    @property
+    def notes(self) -> list[Note]:
+        """Those of the whole table, and of each row."""
+        return [*self.analysis.notes, *(note for row in self.rows for note in row.notes)]
+
+
+def contrast_text(comparison: Comparison, exposure: str) -> str:
+    level, reference = comparison.labels
+    if level is None:
+        return f"per unit of {exposure}"
+    return label_of(level) if reference is None else f"{label_of(level)} vs {label_of(reference)}"
+
+
+@np.errstate(all="ignore")
+def tabulate(analysis: Analysis) -> Findings:
+    """A subgroup that failed gets a failed row for each estimator."""
+    plan = analysis.plan
+    assert plan.outcome is not None
+    findings, comparisons = Findings(analysis, plan.outcome, []), plan.outcome.contrasts.comparisons
+    own_scale: Any = np.exp if findings.is_ratio else np.asarray
+    exposure = plan.study.exposure.label
+    labels = dict.fromkeys(label for part in analysis.parts for label in part.estimates)
+    for part in analysis.parts:
+        for label in labels:
+            estimate = (
+                Estimate.failed(plan.study.target.name, len(comparisons), part.failure)
+                if part.failure
+                else part.estimates[label]
+            )
+            error, low, high, p_value = estimate.interval(findings.conf_level)
+            numbers = np.transpose([own_scale(estimate.values), error, own_scale(low), own_scale(high), p_value])
+            unbounded = Note("interval", "No interval that bounds the ratio: its upper limit is infinite.")
+            notes = (*estimate.notes, *[unbounded] * bool(findings.is_ratio and np.isinf(numbers[:, 3]).any()))
+            for place, (comparison, values) in enumerate(zip(comparisons, numbers.tolist(), strict=True)):
+                level, reference = (np.nan if value is None else value for value in comparison.labels)
+                contrast, figures = contrast_text(comparison, exposure), dict(zip(NUMBERS, values, strict=True))
+                findings.rows.append(Row(label, contrast, level, reference, notes, part, estimate, place, **figures))
+    return findings
+
+
+def tidy(findings: Findings) -> pd.DataFrame:
+    names = ["estimator", "estimand", "contrast", "level", "reference", *NUMBERS, "inference", "note"]
+    columns = {
+        name: [getattr(row, name) for row in findings.rows]
+        for name in names
+        if findings.scale or name not in CONTRAST_COLUMNS
+    }
+    by = by_column(findings.analysis)
+    return pd.DataFrame({by: [row.part.value for row in findings.rows]} | columns if by else columns)
+
+
+@np.errstate(over="ignore")
+def draws(findings: Findings) -> pd.DataFrame:
+    several, columns = len(findings.outcome.contrasts.comparisons) > 1, {}
+    for row in findings.rows:
+        if row.source.draws is not None:
+            values = row.source.draws[:, row.place]
+            name = ": ".join(filter(None, [row.estimator, row.contrast * several, row.where]))
+            columns[name] = pd.Series(np.exp(values) if findings.is_ratio else values)
+    return pd.DataFrame(columns).rename_axis("draw")
+
+
+@np.errstate(all="ignore")
+def heterogeneity_tests(findings: Findings) -> pd.DataFrame:
+    require(
+        by_column(findings.analysis) is not None,
+        "by",
+        None,
+        "a column of subgroups in the call, to test their difference",
+    )
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in findings.rows:
+        groups.setdefault((row.estimator, row.contrast), []).extend([row] * bool(np.isfinite(row.std_error)))
+    tests = []
+    for key, rows in groups.items():
+        values, errors = (
+            np.array([row.source.values[row.place] for row in rows]),
+            np.array([row.std_error for row in rows]),
+        )
+        by_cluster = [row.source.by_cluster[row.place] for row in rows if row.source.by_cluster is not None]
+        tests.append((*key, *heterogeneity(values, errors, by_cluster)))
+    return pd.DataFrame(tests, columns=["estimator", "contrast", "statistic", "df", "p_value"])
+
+
+@np.errstate(all="ignore")
+def evalues(findings: Findings) -> pd.DataFrame:
+    if findings.scale is None:
+        raise PsformulaError(
+            "An E-value needs a contrast.", "This is a result of apo().", "Call it on a result of ate()."
+        )
+    ratios = np.hstack([_as_risk_ratio(row, findings.scale) for row in findings.rows])
+    table = tidy(findings).drop(columns=["std_error", "p_value", "inference", "note"])
+    table[["risk_ratio", "evalue", "evalue_limit"]] = np.transpose([ratios[0], *sensitivity.evalues(*ratios)])
+    return table
+
+
+def _as_risk_ratio(row: Row, scale: str) -> np.ndarray:
+    """The estimate and its limits, of shape (3, 1)."""
+    effects, estimate, outcome = (
+        np.array([[row.estimate], [row.conf_low], [row.conf_high]]),
+        row.source,
+        row.part.outcome,
+    )
+    if outcome is None or row.part.study is None or estimate.has_failed:
+        return effects
+    if scale == "difference" and outcome.counts_events:
+        reference = estimate.means[outcome.contrasts.reference]
+        if estimate.with_reference is None:
+            return 1 + effects / reference
+        return sensitivity.difference_as_ratio(effects, reference, estimate.with_reference[[row.place]])
+    y, weights = outcome.y[0], row.part.study.sampling.weights[0]
+    rare = np.average(y, weights=weights) < sensitivity.RARE
+    return sensitivity.as_risk_ratio(effects, scale, rare, float(np.cov(y, aweights=weights)) ** 0.5)

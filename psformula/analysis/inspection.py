@@ -1,0 +1,239 @@
+"""What can be asked of a finished design or analysis: scores, weights, balance, overlap, strata and matches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from psformula.analysis.run import Analysis, Part, comparison_notes
+from psformula.data.table import Table
+from psformula.diagnostics.balance import balance_table, statistics_for
+from psformula.diagnostics.covariates import covariates
+from psformula.diagnostics.overlap import overlap_table
+from psformula.diagnostics.strata import strata_table
+from psformula.errors import require
+from psformula.estimators.base import Estimator, ImpliesWeights, Stratifies
+from psformula.estimators.catalogue import Selection, find, select
+from psformula.estimators.matching.estimator import LevelMatching
+from psformula.estimators.matching.nearest import Pairs
+from psformula.formula.expression import Expression
+from psformula.formula.scope import Scope
+from psformula.formula.syntax import parse_right_side
+from psformula.formula.tokens import without_comments
+from psformula.notes import Note
+from psformula.study.rates import stage_of
+from psformula.study.stage import Stage
+
+# A `by` column with one of these names is called by_<name> in tidy tables.
+OWN_COLUMNS = {
+    *("estimator", "estimand", "contrast", "level", "reference", "inference", "note"),
+    *("estimate", "std_error", "conf_low", "conf_high", "p_value", "risk_ratio", "evalue", "evalue_limit"),
+    *("variable", "category", "mean_level", "mean_reference", "smd", "variance_ratio", "ks", "correlation"),
+    *("imbalanced", "n", "ess", "max_weight", "max_share", "min_score", "max_score", "strata_of", "stratum", "cell"),
+    *("share", "mean", "row", "match", "row_position", "match_position", "distance", "name", "series", "marked"),
+}
+#: Gives the table from which to read columns that the analysis did not use.
+Source = Callable[[], Table]
+
+
+def by_column(analysis: Analysis) -> str | None:
+    by = analysis.plan.study.rows.roles.get("by")
+    return f"by_{by}" if by in OWN_COLUMNS else by
+
+
+@np.errstate(all="ignore")
+def _by_row(analysis: Analysis, compute: Callable[[Part, Stage], np.ndarray]) -> pd.DataFrame:
+    """Columns for the rows used, on the data's own index and in its order."""
+    parts = [(stage.study.positions, np.atleast_2d(compute(part, stage))) for part, stage in analysis.stages()]
+    positions, values = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+    order = np.argsort(positions, kind="stable")
+    return pd.DataFrame(values[:, order].T, analysis.plan.table.index[positions[order]])
+
+
+@np.errstate(all="ignore")
+def _stacked(analysis: Analysis, compute: Callable[[Part, Stage], pd.DataFrame]) -> pd.DataFrame:
+    """Each subgroup's table, one under another."""
+    tables, by = [(part.value, compute(part, stage)) for part, stage in analysis.stages()], by_column(analysis)
+    for value, table in tables if by else ():
+        table.insert(0, by, value)
+    return pd.concat([table for _, table in tables], ignore_index=True)
+
+
+def _with_estimators(analysis: Analysis, choice: Any, source: Source) -> Analysis:
+    """The analysis with the chosen estimators in place of its own: by their labels in it, or any that apply."""
+    listed = choice if isinstance(choice, list | tuple) else [choice]
+    items = {str(k): v for k, v in choice.items()} if isinstance(choice, Mapping) else dict(enumerate(listed))
+    parts = []
+    for part, stage in analysis.stages():
+        own = {key: item for key, item in items.items() if isinstance(item, str) and item in part.estimators}
+        chosen = {key if isinstance(key, str) else item: part.estimators[item] for key, item in own.items()}
+        if others := {key: find(item) for key, item in items.items() if key not in own}:
+            selection = Selection(others, True) if isinstance(choice, Mapping) else select(list(others.values()))  # type: ignore[arg-type]
+            if grouping := [name for estimator in others.values() for name in estimator.grouping()]:
+                stage = stage_of(stage.study.reading(stage.study.rows.with_groups(grouping, source())), part.outcome)
+            chosen |= selection.applicable(stage)[0]
+        parts.append(replace(part, study=stage.study, estimators=chosen, estimates={}))
+    return replace(analysis, parts=parts)
+
+
+def _with_weights(analysis: Analysis, choice: Any, source: Source, option: str = "estimators") -> Analysis:
+    """By default, with each estimator of the table that implies weights and did not fail."""
+    if choice is not None:
+        analysis = _with_estimators(analysis, choice, source)
+        without = [
+            k for k, estimator in analysis.parts[0].estimators.items() if not isinstance(estimator, ImpliesWeights)
+        ]
+        require(not without, option, without, 'estimators that imply weights here, such as "ipw"')
+    return analysis
+
+
+def _weightings(part: Part, stage: Stage) -> dict[str, np.ndarray]:
+    failed = {label for label, estimate in part.estimates.items() if estimate.has_failed}
+    usable = {label: e for label, e in part.estimators.items() if label not in failed and isinstance(e, ImpliesWeights)}
+    return {label: estimator.implied_weights(stage) for label, estimator in usable.items()}
+
+
+def _only(part: Part) -> Any:
+    return next(iter(part.estimators.values()))
+
+
+def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
+    found = _by_row(analysis, lambda _, stage: stage.score.shown)
+    return (
+        found[0].rename("score")
+        if found.shape[1] == 1
+        else found.set_axis(list(analysis.plan.study.exposure.levels), axis=1)
+    )
+
+
+def weights(analysis: Analysis, choice: Any, source: Source) -> pd.Series:
+    require(isinstance(choice, str | Estimator | type), "estimator", choice, 'one estimator, such as "ipw"')
+    analysis = _with_weights(analysis, choice, source, "estimator")
+    return _by_row(analysis, lambda part, stage: _only(part).implied_weights(stage))[0].rename("weight")
+
+
+@dataclass(frozen=True)
+class BalanceTable:
+    """`measure` is the table's column that says how unlike the groups are, and `denominator` what standardises it."""
+
+    table: pd.DataFrame
+    measure: str
+    denominator: str
+    exposure: str
+    by: str | None
+
+
+def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller: Mapping[str, Any]) -> BalanceTable:
+    plan, added, scope = analysis.plan, None, None
+    reference = plan.study.exposure.reference if plan.outcome is None else plan.outcome.contrasts.reference
+    if extra is not None:
+        require(isinstance(extra, str), "extra", extra, 'formula terms such as "x4 + I(x1^2)"')
+        scope = Scope(source(), caller)
+        text = without_comments(extra, scope.table).strip().removeprefix("~")
+        added = parse_right_side(text, lambda term: Expression.parse(term, scope))
+
+    def compute(part: Part, stage: Stage) -> pd.DataFrame:
+        encoder, side = stage.study.encoder, stage.study.terms
+        if added is not None and scope is not None:
+            encoder, side = (
+                encoder.reading(stage.study.rows.with_terms(added, scope).columns),
+                side.plus(added, by_degree=False),
+            )
+        return balance_table(stage, covariates(encoder, side), _weightings(part, stage), reference)
+
+    statistics = statistics_for(plan.study.exposure)
+    table = _stacked(_with_weights(analysis, choice, source), compute)
+    return BalanceTable(
+        table, statistics.measure, statistics.denominator(plan.study), plan.study.exposure.label, by_column(analysis)
+    )
+
+
+class Arm(NamedTuple):
+    """One exposure level's scores, of shape (k, rows), its exposures, and each estimator's weights."""
+
+    label: str
+    scores: np.ndarray
+    exposures: np.ndarray
+    weights: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class OverlapTable:
+    table: pd.DataFrame
+    arms: Sequence[Arm]
+    by: str | None
+    notes: Sequence[Note]
+
+
+def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
+    arms = []
+
+    def compute(part: Part, stage: Stage) -> pd.DataFrame:
+        exposure, found, shown = stage.study.exposure, _weightings(part, stage), stage.score.shown
+        values = stage.study.encoder.sorted(exposure.values.data)
+        for level, arm in enumerate(exposure.arms):
+            arms.append(
+                Arm(exposure.describe(level), shown[:, arm], values[arm], {k: w[arm] for k, w in found.items()})
+            )
+        return overlap_table(stage, found)
+
+    table = _stacked(_with_weights(analysis, choice, source), compute)
+    return OverlapTable(
+        table, arms, by_column(analysis), [n for n in analysis.notes if n.code in ("overlap", "separation")]
+    )
+
+
+def strata(analysis: Analysis, choice: Any, source: Source) -> pd.DataFrame:
+    analysis = _with_estimators(analysis, choice, source)
+    require(isinstance(_only(analysis.parts[0]), Stratifies), "estimator", choice, "one that stratifies")
+    return _stacked(analysis, lambda part, stage: strata_table(stage, _only(part)))
+
+
+@np.errstate(all="ignore")
+def matched(analysis: Analysis, choice: Any, source: Source) -> Analysis:
+    """The analysis with one matching estimator alone, and with that estimator's notes for its own."""
+    analysis = _with_estimators(analysis, choice, source)
+    is_matching = isinstance(_only(analysis.parts[0]), LevelMatching)
+    require(is_matching, "estimator", choice, "a matching estimator, for a binary or multi-valued exposure")
+    parts = [
+        replace(part, notes=(*_only(part).remarks(stage).notes, *comparison_notes(stage, _only(part))))
+        for part, stage in analysis.stages()
+    ]
+    return Analysis(replace(analysis.plan, notes=[]), parts)
+
+
+def matched_weights(analysis: Analysis) -> pd.Series:
+    return _by_row(analysis, lambda part, stage: _only(part).implied_weights(stage))[0].rename("weight")
+
+
+def matched_rows(analysis: Analysis, table: Table) -> pd.DataFrame:
+    positions = _by_row(analysis, lambda _, stage: stage.study.positions)[0].to_numpy()
+    return table.to_pandas().iloc[positions[matched_weights(analysis).to_numpy() > 0]].copy()
+
+
+def pairs(analysis: Analysis) -> pd.DataFrame:
+    matcher = _only(analysis.parts[0])
+    require(isinstance(matcher, Pairs), "kernel", matcher.kernel, "no kernel, if pairs are wanted")
+
+    def compute(_: Part, stage: Stage) -> pd.DataFrame:
+        matches, positions, tables = matcher.matches(stage), stage.study.positions, []
+        for level, found in matches.by_level.items():
+            asked, offered = found.neighbours.pairs()
+            kept = matches.matched[found.query[asked]]
+            rows, partners = found.query[asked[kept]], stage.study.exposure.arms[level].start + offered[kept]
+            distance, share = found.space.distance(rows, partners), 1 / found.neighbours.size[asked[kept]]
+            tables.append(
+                pd.DataFrame(
+                    {"row": positions[rows], "match": positions[partners], "distance": distance, "share": share}
+                )
+            )
+        return pd.concat(tables)
+
+    table = _stacked(analysis, compute).sort_values(["row", "distance", "match"], ignore_index=True)
+    table, labels = (
+        table.assign(row_position=table["row"], match_position=table["match"]),
+        analysis.plan.table.index.to_flat_index(),
+    )
+    return table.assign(row=labels[table["row"]], match=labels[table["match"]]) if labels.is_unique else table

@@ -1,0 +1,196 @@
+"""Running a plan: the study of all its rows, or of each subgroup, screened and then estimated."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from psformula import limits
+from psformula.analysis.plan import Plan, make_plan
+from psformula.analysis.unused import unused_by
+from psformula.data.table import Table
+from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
+from psformula.errors import PsformulaError, label_of, listing
+from psformula.estimators.base import Estimator, ImpliesWeights
+from psformula.estimators.catalogue import CATALOGUE, version_for
+from psformula.inference.automatic import is_thin
+from psformula.inference.estimate import Estimate
+from psformula.inference.estimation import estimate_all
+from psformula.notes import Note
+from psformula.numerics.autodiff import trace
+from psformula.study.exposure import read_exposure
+from psformula.study.outcome import Outcome
+from psformula.study.rates import stage_of
+from psformula.study.request import Request
+from psformula.study.sampling import child_seed
+from psformula.study.stage import Stage
+from psformula.study.study import Study
+from psformula.study.trimming import trimmed
+
+
+@dataclass(frozen=True)
+class Part:
+    """One subgroup's analysis. `value` is that of the `by` column, and `where` says so; both are empty without one."""
+
+    study: Study | None = None
+    outcome: Outcome | None = None
+    estimators: Mapping[str, Estimator] = field(default_factory=dict)
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()
+    value: Any = None
+    where: str = ""
+    #: Why it has no study, if it could not be analysed.
+    failure: PsformulaError | None = None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    plan: Plan
+    parts: list[Part]
+
+    def stages(self) -> Iterator[tuple[Part, Stage]]:
+        """The parts that could be analysed, each with its full data's stage."""
+        return ((part, stage_of(part.study, part.outcome)) for part in self.parts if part.study is not None)
+
+    @property
+    def n(self) -> int:
+        return sum(part.study.n for part in self.parts if part.study is not None)
+
+    @property
+    def notes(self) -> list[Note]:
+        """The remarks on the whole table."""
+        own = (n._replace(text=f"Where {p.where}: {n.text}") if p.where else n for p in self.parts for n in p.notes)
+        failures = (Note("failure", " ".join(part.failure.args), warn=True) for part in self.parts if part.failure)
+        return list(dict.fromkeys([*self.plan.notes, *own, *failures]))
+
+
+@np.errstate(all="ignore")
+def analyse(request: Request, data: Any, caller: Mapping[str, Any], design: Analysis | None = None) -> Analysis:
+    """A request with no outcome gives a design. One made from a `design` shares its fits, if it has the same rows."""
+    if design is None:
+        return run(make_plan(request, Table(data), caller))
+    earlier, own_data = design.plan, data is None or data is design.plan.table.source
+    table = earlier.table.as_it_is_now() if own_data else Table(data)
+    changes = None if own_data else table.changes_from(earlier.table)
+    plan = make_plan(request.over(earlier.request), table, caller, earlier)
+    same_rows = np.array_equal(plan.study.rows.positions, earlier.study.rows.positions)
+    if changes and plan.study.n == earlier.study.n:
+        plan.notes.append(
+            Note("rows", f"The score was refitted on `data`, which is not its design's. {changes}.", True)
+        )
+    return run(plan, design if same_rows and not changes and plan.request.shares_design_with(earlier.request) else None)
+
+
+@np.errstate(all="ignore")
+def retargeted(design: Analysis, estimand: str | None, focal: Any) -> Analysis:
+    """A design for another population."""
+    plan, whole = design.plan, design.plan.study
+    if estimand == plan.request.estimand and focal is None:
+        return design
+    request = Request.checked(
+        **vars(plan.request) | {"estimand": estimand, "focal": plan.request.focal if focal is None else focal}
+    )
+    exposure = read_exposure(plan.formulas.written_exposure, whole.rows, request, whole.exposure)
+    study = Study(whole.rows, exposure, exposure.target(request), whole.terms, whole.score_model)
+    return run(replace(plan, request=request, study=study))
+
+
+def run(plan: Plan, design: Analysis | None = None) -> Analysis:
+    request, whole, by = plan.request, plan.study, plan.study.rows.group("by")
+
+    def part(code: int) -> Part:
+        with whole.rows.explaining_errors():
+            if design is not None and (fitted := design.parts[code].study) is not None:
+                study = fitted.reading(whole.rows if fitted.n == whole.n else whole.rows.take(fitted.rows.numbers))
+            else:
+                study = whole if by is None else whole.take(np.flatnonzero(by.data == code))
+                study = study if request.trim is None else trimmed(study, request.trim)
+            if plan.outcome is None:
+                return _design(study)
+            own = request if by is None else replace(request, seed=child_seed(request.seed, code))
+            return _estimated(plan, own, study, plan.outcome.on(study))
+
+    with _jobs(request.n_jobs):
+        if by is None:
+            return Analysis(plan, [part(0)])
+        name = whole.rows.roles["by"]
+        limits.SUBGROUPS.check(len(by.levels or ()), f"by={name!r}")
+        parts = [
+            _subgroup(partial(part, code), name, value, plan.selection.named)
+            for code, value in enumerate(by.levels or ())
+        ]
+    if parts[0].failure is not None and all(part.failure for part in parts):
+        raise parts[0].failure
+    return Analysis(plan, parts)
+
+
+def _jobs(n_jobs: int | None) -> Any:
+    """Whatever runs in parallel, such as a search for neighbours, asks joblib how far to spread."""
+    if n_jobs is None:
+        return nullcontext()
+    import joblib
+
+    return joblib.parallel_config(n_jobs=n_jobs)
+
+
+def _subgroup(analysed: Callable[[], Part], name: str, value: Any, strict: bool) -> Part:
+    """Unless `strict`, one that fails keeps its place."""
+    where = f"{name} = {label_of(value)}"
+    try:
+        return replace(analysed(), value=value, where=where)
+    except PsformulaError as error:
+        failure = PsformulaError(f"Where {name} = {listing([value])}: {error.args[0]}", *error.args[1:])
+        if strict:
+            raise failure from None
+        return Part(value=value, where=where, failure=failure)
+
+
+def _design(study: Study) -> Part:
+    stage = Stage(study)
+    screened = screen(stage, weighs=True).notes
+    ipw = version_for(CATALOGUE["ipw"], type(study.exposure))
+    return Part(study, None, {"ipw": ipw}, notes=(*study.notes, *study.model_notes, *sample_notes(stage), *screened))
+
+
+def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> Part:
+    study.encoder.columns(outcome.formula.terms)  # A faulty formula is an error, whoever would use it.
+    full = stage_of(study, outcome)
+    estimators, left_out = plan.selection.applicable(full)
+    supports, screened = [estimator.support for estimator in estimators.values()], Screen()
+    with trace(study.sampling.weights) as weights:
+        stage = full.under(weights, score_known=request.inference == "naive")
+        if any(support.needs_overlap for support in supports) or study.target.overlap:
+            screened = screen(stage, any(support.weighting == "inverse" for support in supports))
+        thin = partial(is_thin, stage, effective_rows=screened.effective, poor_overlap=screened.mark is not None)
+        estimates = estimate_all(stage, estimators, request, plan.selection.named, thin)
+        for label, estimate in estimates.items():
+            if not estimate.has_failed:
+                _annotate(estimate, estimators[label], stage, request, screened)
+        model_notes = [*study.model_notes, *outcome.models.notes, *stage.model_notes]
+    notes = [*study.notes, *left_out, *model_notes, *sample_notes(full), *screened.notes]
+    if request.draws is not None and not any(estimate.is_drawn for estimate in estimates.values()):
+        notes.append(
+            Note("unused", '`draws` is not used: no row is drawn at random. For that, pass inference="bootstrap".')
+        )
+    return Part(study, outcome, estimators, estimates, tuple(notes))
+
+
+def _annotate(estimate: Estimate, estimator: Estimator, stage: Stage, request: Request, screened: Screen) -> None:
+    support = estimator.support
+    if screened.mark and support.weighting and not (screened.model_carries and support.model == "implied"):
+        estimate.marked = True
+        estimate.notes.append(screened.mark)
+    estimate.notes += unused_by(estimator, stage, request)
+    estimate.notes += comparison_notes(stage, estimator)
+    if request.trim is not None:
+        estimate.estimand += " (trimmed)"
+
+
+def comparison_notes(stage: Stage, estimator: Estimator) -> list[Note]:
+    """Whether strata or matches leave the groups unlike."""
+    if estimator.support.weighting != "like rows" or not isinstance(estimator, ImpliesWeights):
+        return []
+    return balance_note(stage, estimator.implied_weights(stage), estimator.name)

@@ -1,0 +1,1 @@
+"""A frame in; clean columns out, or the reason why one cannot be read."""

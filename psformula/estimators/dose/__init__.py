@@ -1,0 +1,1 @@
+"""The estimators' versions for a dose."""

@@ -1,0 +1,72 @@
+"""Every estimator's estimate and error on one stage, by the kind of inference that is asked for and valid."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from psformula import limits
+from psformula.errors import PsformulaError
+from psformula.estimators.base import BOOTSTRAPS, Asked, Conventional, Estimator, OwnVariance
+from psformula.inference.estimate import Estimate
+from psformula.inference.resampling import Replicates
+from psformula.inference.sandwich import conventional, own_estimate, sandwich
+from psformula.inference.widening import widen
+from psformula.notes import Note
+from psformula.study.request import Request
+from psformula.study.stage import Stage
+
+RESAMPLING = ("jackknife", *BOOTSTRAPS)
+
+
+def estimate_all(
+    stage: Stage,
+    estimators: Mapping[str, Estimator],
+    request: Request,
+    strict: bool,
+    is_thin: Callable[[Estimator], bool],
+) -> dict[str, Estimate]:
+    """The case weights of `stage` are traced. If `strict`, a failure is an error."""
+    comparisons, estimates, influences = len(stage.outcome.contrasts.comparisons), {}, {}
+    if request.inference in BOOTSTRAPS:
+        limits.DRAWS.check(request.draw_count * len(estimators) * comparisons)
+    for label, estimator in estimators.items():
+        try:
+            thin = request.inference not in ("sandwich", "naive") and is_thin(estimator)
+            estimates[label], influences[label] = _estimate(stage, estimator, request, thin)
+        except PsformulaError as error:
+            if strict or isinstance(error, limits.PastLimit):
+                raise
+            estimates[label] = Estimate.failed(stage.study.target.name, comparisons, error)
+    for kind in RESAMPLING:
+        if waiting := [label for label, e in estimates.items() if e.kind == kind and e.draws is None]:
+            replicates = Replicates.of(stage.full, kind, request.draw_count, request.seed)
+            for label, draws in zip(
+                waiting, replicates.draws([estimators[k] for k in waiting], request.n_jobs), strict=True
+            ):
+                replicates.finish(estimates[label], draws, influences[label])
+    if request.inference == "auto":
+        widen(stage, [(estimators[label], estimate) for label, estimate in estimates.items()])
+    return estimates
+
+
+def _estimate(stage: Stage, estimator: Estimator, request: Request, thin: bool) -> tuple[Estimate, np.ndarray]:
+    """The estimate, and each unit's influence if resampling will need it."""
+    asked = request.inference if request.inference != "auto" else "jackknife" if thin else "sandwich"
+    valid = (asked if asked != "naive" else "sandwich") in estimator.support.inference
+    kind, estimate, influence = asked if valid else estimator.support.inference[0], None, np.empty(0)
+    if isinstance(estimator, OwnVariance):
+        estimate = own_estimate(estimator, stage.full, Asked(kind, request.draw_count, request.seed, thin))
+    elif isinstance(estimator, Conventional) and kind == "naive" and stage.study.sampling.is_simple:
+        estimate = conventional(estimator, stage.full)
+    if estimate is None:
+        estimate, influence = sandwich(estimator, stage, kind)
+        if kind not in RESAMPLING and not np.isfinite(estimate.errors).all():
+            estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
+    remarks = estimator.remarks(stage)
+    estimate.estimand, estimate.notes = remarks.estimand or stage.study.target.name, [*remarks.notes, *estimate.notes]
+    if not valid and request.inference != "auto" and estimate.kind != "none":
+        name = asked.replace("_", " ").replace("bayesian", "Bayesian").replace("naive", "naive interval")
+        estimate.notes.append(
+            Note("interval", f"The {name} is not valid for this estimator, which keeps its own error.")
+        )
+    return estimate, influence

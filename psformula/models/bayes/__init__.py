@@ -1,0 +1,1 @@
+"""Samplers for the three Bayesian estimators, which exist for comparison."""

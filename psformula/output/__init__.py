@@ -1,1 +1,0 @@
-"""Result objects, tables, plots and the report."""

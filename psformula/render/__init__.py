@@ -1,0 +1,1 @@
+"""Records in; text, tables, plots and the report out."""

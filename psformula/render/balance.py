@@ -1,0 +1,108 @@
+"""The balance table, printed and plotted."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from psformula.analysis.inspection import BalanceTable
+from psformula.diagnostics.balance import IMBALANCE, VARIANCE_RATIO_LIMIT
+from psformula.errors import label_of
+from psformula.render import diagnostic_plots
+from psformula.render.document import Document, Grid, fixed, number_format
+from psformula.render.header import Header
+
+SIDE_BY_SIDE = 4
+
+
+def without_repeated_weights(table: pd.DataFrame, telling: str) -> tuple[pd.DataFrame, list[str]]:
+    """Without the estimators whose column `telling` repeats an earlier one's, and notes that name them."""
+    sharing: dict[bytes, list[str]] = {}
+    for label, rows in table.groupby("estimator", sort=False):
+        sharing.setdefault(b"" if label == "unadjusted" else rows[telling].to_numpy().tobytes(), []).append(label)
+    notes = [
+        f"The weights of {first} are also those of {', '.join(rest)}." for first, *rest in sharing.values() if rest
+    ]
+    return table[table["estimator"].isin([labels[0] for labels in sharing.values()])], notes
+
+
+def _distinct(found: BalanceTable) -> tuple[pd.DataFrame, list[str]]:
+    """The table with each set of weights once and a name for each row, and a note on those left out."""
+    shown, notes = without_repeated_weights(found.table, found.measure)
+    names = [v if pd.isna(c) else f"{v}: {c}" for v, c in zip(shown["variable"], shown["category"], strict=True)]
+    return shown.assign(_name=names), notes
+
+
+def _sections(found: BalanceTable, table: pd.DataFrame) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
+    for key, rows in table.groupby([*filter(None, [found.by]), "level", "reference"], sort=False, dropna=False):
+        caption = (
+            found.exposure if pd.isna(key[-1]) else f"{found.exposure} = {label_of(key[-2])} vs {label_of(key[-1])}"
+        )
+        caption += f", where {found.by} = {label_of(key[0])}" if found.by else ""
+        yield caption, dict(iter(rows.groupby("estimator", sort=False)))
+
+
+def document(found: BalanceTable, header: Header) -> Document:
+    table, notes = _distinct(found)
+    grids = [grid for caption, parts in _sections(found, table) for grid in _grids(found, caption, parts)]
+    limit = f"* marks a correlation beyond {IMBALANCE}."
+    if found.measure == "smd":
+        limit = (
+            f"* marks an SMD beyond {IMBALANCE}, a variance ratio beyond {VARIANCE_RATIO_LIMIT:g} either way, "
+            "or a category seen in one arm only."
+        )
+    for note, rows in table[table["note"] != ""].groupby("note"):
+        notes.append(f"{str(note).capitalize()}: {', '.join(rows['_name'].unique())}.")
+    measure = (
+        ("SMD", f"difference of means over {found.denominator}")
+        if found.measure == "smd"
+        else ("Correlation", found.denominator)
+    )
+    return Document("Covariate balance", [*header, measure], grids, [limit, *notes])
+
+
+def _grids(found: BalanceTable, caption: str, parts: dict[str, pd.DataFrame]) -> Iterator[Grid]:
+    def grids(title: str, cell: Callable[[Any], str], rows: Any = slice(None)) -> Iterator[Grid]:
+        labels, names = list(parts), parts["unadjusted"]["_name"].to_numpy()[rows]
+        for start in range(0, len(labels), SIDE_BY_SIDE):
+            shown = labels[start : start + SIDE_BY_SIDE]
+            columns = [[cell(row) for row in parts[label][rows].itertuples()] for label in shown]
+            yield Grid(
+                f"{title}, {caption}",
+                ["variable", *shown],
+                list(zip(names, *columns, strict=True)),
+                "l" + "r" * len(shown),
+            )
+
+    def flagged(row: Any) -> str:
+        return "*" * bool(row.imbalanced) + " " + fixed(getattr(row, found.measure))
+
+    def means(row: Any) -> str:
+        pair = [row.mean_level, row.mean_reference]
+        formatted = number_format(max(*np.abs(pair), 0.1))
+        return " / ".join(map(formatted, pair))
+
+    if found.measure == "correlation":
+        yield from grids("Correlation with the dose", flagged)
+        return
+    yield from grids("Means", means)
+    yield from grids("Standardised mean differences (SMD)", flagged)
+    continuous = parts["unadjusted"]["variance_ratio"].notna().to_numpy()
+    if continuous.any():
+        yield from grids(
+            "Variance ratio / KS distance", lambda row: f"{fixed(row.variance_ratio, 2)} / {fixed(row.ks)}", continuous
+        )
+
+
+def plot(found: BalanceTable, ax: Any) -> Any:
+    table, _ = _distinct(found)
+    worst = table.iloc[np.argsort(-table[found.measure].abs().to_numpy(), kind="stable")]
+    values = worst.drop_duplicates(["estimator", "_name"]).pivot(
+        index="_name", columns="estimator", values=found.measure
+    )
+    label = "Standardised mean difference" if found.measure == "smd" else f"Correlation with {found.exposure}"
+    several = len(values) * values.shape[1] < len(table)
+    return diagnostic_plots.love(
+        values[table["estimator"].unique()], label + " (worst comparison)" * several, IMBALANCE, ax
+    )

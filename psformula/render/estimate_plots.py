@@ -1,0 +1,106 @@
+"""Plots of estimates: side by side, along a dose, as draws, and over a simulation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from psformula.render.canvas import LINES, axes, legend, plain, rows_axes, style
+
+
+def _dodged(ax: Any, table: pd.DataFrame, rows: str, series: str, per_row: float = 0.3) -> tuple[Any, list]:
+    """Axes with a line for each value of `rows`, and each series with its own offset from those lines."""
+    names, groups = list(table[rows].unique()), list(table.groupby(series, sort=False))
+    ax = rows_axes(ax, names, max(per_row, 0.13 * len(groups)))
+    offsets = (np.arange(len(groups)) - (len(groups) - 1) / 2) * 0.7 / len(groups)
+    return ax, [
+        (label, part, part[rows].map(names.index).to_numpy(float) + offset)
+        for (label, part), offset in zip(groups, offsets, strict=True)
+    ]
+
+
+def _effect_axis(ax: Any, label: str, null: float | None) -> None:
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+    if null is not None:
+        ax.axvline(null, color="0.4", linewidth=0.8, linestyle="--")
+    if null == 1:
+        ax.set_xscale("log")
+        low, high = ax.get_xlim()
+        ticks = (
+            MaxNLocator(7, steps=[1, 2, 5, 10])
+            if high < 8 * low
+            else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        )
+        ax.xaxis.set(
+            major_locator=ticks, minor_locator=NullLocator(), major_formatter=FuncFormatter(lambda x, _: f"{x:g}")
+        )
+    ax.set_xlabel(plain(label, 60))
+
+
+def forest(table: pd.DataFrame, label: str, null: float | None, ax: Any) -> Any:
+    """`table` has name, series, estimate, conf_low and conf_high."""
+    ax, groups = _dodged(ax, table, "name", "series")
+    handles = []
+    for k, (_, part, places) in enumerate(groups):
+        ax.hlines(places, part["conf_low"], part["conf_high"], color=style(k)["color"], linewidth=1.2)
+        handles += ax.plot(part["estimate"], places, linestyle="", markersize=5, **style(k))
+    _effect_axis(ax, label, null)
+    if len(groups) > 1:
+        legend(ax, handles, [name for name, *_ in groups])
+    return ax
+
+
+def curves(table: pd.DataFrame, doses: np.ndarray, labels: tuple[str, str], ax: Any) -> Any:
+    """`table` has name, level, estimate, conf_low, conf_high and marked; marked rows get no band."""
+    ax, handles, names = axes(ax, 4.8), [], []
+    table = table.dropna(subset="estimate")
+    for k, (name, part) in enumerate(table.groupby("name", sort=False)):
+        part = part.sort_values("level")
+        every = (k % 4, 4) if len(part) > 8 else 1
+        line = {"linestyle": LINES[k % len(LINES)], "linewidth": 1.2, "markersize": 4, "markevery": every}
+        handles += ax.plot(part["level"], part["estimate"], **line, **style(k))
+        names.append(name)
+        if not part["marked"].any() or table["marked"].all():
+            ax.fill_between(
+                part["level"], part["conf_low"], part["conf_high"], color=style(k)["color"], alpha=0.09, linewidth=0
+            )
+    low, high = ax.get_ylim()
+    counts, edges = np.histogram(doses, 40, range=ax.get_xlim())
+    floor = low - 0.18 * (high - low)
+    ax.stairs(
+        floor + 0.16 * (high - low) * counts / max(counts.max(), 1), edges, baseline=floor, fill=True, color="0.75"
+    )
+    ax.set(
+        xlim=edges[[0, -1]],
+        ylim=(floor, high),
+        xlabel=plain(f"{labels[0]} (grey: its distribution)"),
+        ylabel=plain(labels[1], 45),
+    )
+    legend(ax, handles, names)
+    return ax
+
+
+def draws(table: pd.DataFrame, label: str, null: float | None, level: float, ax: Any) -> Any:
+    """A ridge for each column's draws, over its median and central interval."""
+    ax = rows_axes(ax, list(table.columns), 0.6)
+    for place, (_, column) in enumerate(table.items()):
+        values = column.dropna().to_numpy()
+        if len(values) < 2:
+            continue
+        low, median, high = np.quantile(values, [(1 - level) / 2, 0.5, (1 + level) / 2])
+        counts, edges = np.histogram(values, 30, range=tuple(np.quantile(values, [0.001, 0.999])))
+        ax.stairs(place - 0.7 * counts / counts.max(), edges, baseline=place, fill=True, color="0.75")
+        ax.plot([low, high], [place] * 2, color="black")
+        ax.plot(median, place, "o", color="black", markersize=4)
+    ax.set_ylim(len(table.columns) - 0.6, -0.9)
+    _effect_axis(ax, label, null if null == 1 else None)
+    return ax
+
+
+def simulation(table: pd.DataFrame, measure: str, ideal: float, ax: Any) -> Any:
+    """`table` has name, series, the measure and its Monte Carlo error."""
+    margin = 1.96 * table[f"{measure}_mcse"]
+    limits = {"estimate": table[measure], "conf_low": table[measure] - margin, "conf_high": table[measure] + margin}
+    label = {"sd": "Standard deviation", "rmse": "RMSE"}.get(measure, measure.capitalize())
+    return forest(table.assign(**limits), f"{label}, with its 95% Monte Carlo interval", ideal, ax)

@@ -1,0 +1,70 @@
+"""What the design stage and a finished analysis have in common: scores, weights and their diagnostics."""
+
+from typing import Any
+
+import pandas as pd
+
+from psformula.analysis import inspection, statsmodels_view
+from psformula.analysis.run import Analysis
+from psformula.data.table import Table
+from psformula.estimators.base import Estimator
+from psformula.estimators.catalogue import Choice
+from psformula.formula.scope import caller_names
+from psformula.notes import Note
+from psformula.render.document import Printable
+from psformula.render.header import design_header
+from psformula.results.diagnostics import Balance, Overlap
+
+
+class Fitted(Printable):
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+
+    def _table(self) -> Table:
+        """Where to read columns that the analysis did not use."""
+        return self._analysis.plan.table
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return self._analysis.n
+
+    @property
+    def notes(self) -> list[Note]:
+        """The remarks on the whole table, each with whether it was also raised as a warning."""
+        return self._analysis.notes
+
+    @property
+    def scores(self) -> pd.Series | pd.DataFrame:
+        """The probability of treatment, a column for each of several levels, or the expected dose."""
+        return inspection.scores(self._analysis)
+
+    def weights(self, estimator: str | Estimator = "ipw") -> pd.Series:
+        """An estimator's balancing weights for the rows used. Sampling weights are not multiplied in."""
+        return inspection.weights(self._analysis, estimator, self._table)
+
+    def balance(self, extra: str | None = None, *, estimators: Choice = None) -> Balance:
+        """The covariates' balance before and after each estimator's weights.
+
+        Parameters
+        ----------
+        extra : str, optional
+            More terms to check, such as ``"x4 + I(x1^2)"``.
+        estimators : optional
+            Whose weights; by default, those of each estimator in the table that implies any.
+        """
+        found = inspection.balance(self._analysis, extra, estimators, self._table, caller_names())
+        return Balance(found, design_header(self._analysis))
+
+    def overlap(self, *, estimators: Choice = None) -> Overlap:
+        """The scores' ranges, effective sample sizes and largest weights; `estimators` as in `balance`."""
+        return Overlap(inspection.overlap(self._analysis, estimators, self._table), design_header(self._analysis))
+
+    def strata(self, estimator: str | Estimator = "stratification") -> pd.DataFrame:
+        """A row for each stratum and exposure level, with its size, share, scores and mean outcome."""
+        return inspection.strata(self._analysis, estimator, self._table)
+
+    @property
+    def propensity_model(self) -> Any:
+        """The score's model as statsmodels results; with `by`, a dict of them."""
+        return statsmodels_view.by_subgroup(self._analysis, statsmodels_view.propensity_model)

@@ -1,0 +1,54 @@
+"""The rows that matching keeps, and who is matched to whom."""
+
+import pandas as pd
+
+from psformula.analysis import inspection
+from psformula.analysis.run import Analysis
+from psformula.data.table import Table
+from psformula.formula.scope import caller_names
+from psformula.render import overlap
+from psformula.render.document import Document, Printable
+from psformula.render.header import design_header
+from psformula.results.diagnostics import Balance, Overlap
+
+
+class MatchedSample(Printable):
+    """The outcome of matching, on the data's own index."""
+
+    def __init__(self, analysis: Analysis, table: Table) -> None:
+        self._analysis, self._data = analysis, table
+
+    def _table(self) -> Table:
+        return self._data
+
+    @property
+    def weights(self) -> pd.Series:
+        """Each analysed row's matching weight; 0 for a row that is not used."""
+        return inspection.matched_weights(self._analysis)
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The data's rows that matching keeps, with its own columns only."""
+        return inspection.matched_rows(self._analysis, self._data)
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """A line for each `row` and each `match` of it, with their distance and the match's share.
+
+        They are index labels, for ``.loc``, unless labels repeat: then they are positions. `row_position` and
+        `match_position` are always positions, for ``.iloc``.
+        """
+        return inspection.pairs(self._analysis)
+
+    def balance(self, extra: str | None = None) -> Balance:
+        """Balance before and after this matching."""
+        return Balance(
+            inspection.balance(self._analysis, extra, None, self._table, caller_names()), design_header(self._analysis)
+        )
+
+    def overlap(self) -> Overlap:
+        """Rows kept and effective sample sizes."""
+        return Overlap(inspection.overlap(self._analysis, None, self._table), design_header(self._analysis))
+
+    def _document(self) -> Document:
+        return overlap.summary("Matched sample", self._analysis, inspection.overlap(self._analysis, None, self._table))

@@ -1,0 +1,81 @@
+"""The result of `ate` or `apo`."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from psformula.analysis import findings, inspection, statsmodels_view
+from psformula.analysis.findings import Findings
+from psformula.estimators.base import Estimator
+from psformula.render import estimates
+from psformula.render.document import Document
+from psformula.results.fitted import Fitted
+from psformula.results.matched import MatchedSample
+
+
+class Result(Fitted):
+    """Every estimator side by side. Print it, or take `tidy()`."""
+
+    def __init__(self, found: Findings) -> None:
+        super().__init__(found.analysis)
+        self._findings = found
+
+    @property
+    def seed(self) -> int:
+        """The seed of any draws, which reproduces them."""
+        return self._analysis.plan.request.seed
+
+    @property
+    def conf_level(self) -> float:
+        return self._findings.conf_level
+
+    def tidy(self) -> pd.DataFrame:
+        """One row for each estimator and contrast (or level), unrounded. A ratio's `std_error` is of its log."""
+        return findings.tidy(self._findings)
+
+    def _document(self) -> Document:
+        return estimates.document(self._findings)
+
+    @property
+    def outcome_model(self) -> Any:
+        """The outcome model as statsmodels results; with `by`, a dict of them."""
+        return statsmodels_view.by_subgroup(self._analysis, statsmodels_view.outcome_model)
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """Replicates or posterior draws: a column for each row of the table that has any, NaN where one failed."""
+        return findings.draws(self._findings)
+
+    def matches(self, estimator: str | Estimator = "matching") -> MatchedSample:
+        """The matched rows, pairs and weights of a matching estimator."""
+        return MatchedSample(inspection.matched(self._analysis, estimator, self._table), self._table())
+
+    def heterogeneity(self) -> pd.DataFrame:
+        """With `by`, a Wald test for each estimator and contrast that the subgroups do not differ."""
+        return findings.heterogeneity_tests(self._findings)
+
+    def evalue(self) -> pd.DataFrame:
+        """For each row, the E-value of the estimate and of its confidence limit nearer to no effect.
+
+        That is the least risk ratio that an unmeasured confounder would need with both the exposure and the
+        outcome to explain the effect away (VanderWeele and Ding 2017). `risk_ratio` is the estimate on
+        that scale, exact only for ratios and risk differences.
+        """
+        return findings.evalues(self._findings)
+
+    def plot(self, ax: Any = None, *, estimators: str | Sequence[str] | None = None) -> Any:
+        """A forest plot or, for several doses, curves with bands. Takes and returns matplotlib Axes."""
+        return estimates.plot(self._findings, ax, estimators)
+
+    def plot_draws(self, ax: Any = None) -> Any:
+        """The posteriors or bootstrap distributions side by side."""
+        return estimates.plot_draws(self._findings, ax)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write the whole study: one self-contained page for ``.html``, or ``.md`` with a folder of figures."""
+        from psformula.render.report import write_report
+
+        return write_report(self._findings, path)

@@ -1,0 +1,220 @@
+"""The kinds of outcome: a quantity, an event and a rate."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from psformula.data.cleaning import Values
+from psformula.data.codings import find_level, natural_reference, order_was_chosen, require_workable_range
+from psformula.errors import PsformulaError, counted, label_of, listing, require
+from psformula.formula.formulas import OutcomeFormula
+from psformula.formula.variables import evaluate, left_side
+from psformula.models.families import GAUSSIAN, LOGIT, POISSON, Family
+from psformula.notes import Note
+from psformula.study.contrasts import Contrasts
+from psformula.study.fitter import Store
+from psformula.study.outcome_models import OutcomeModels
+from psformula.study.request import Request
+from psformula.study.rows import Rows
+from psformula.study.study import Study
+
+
+@dataclass(eq=False)
+class Outcome:
+    """`y`, of shape (1, n), is in the data's order until `on` gives it to a study, with its models."""
+
+    formula: OutcomeFormula
+    y: np.ndarray
+    family: Family
+    contrasts: Contrasts
+    #: The value that is coded 1, if there is one.
+    event: Any = None
+    models: OutcomeModels = field(init=False, repr=False)
+    store: Store = field(init=False, repr=False, default_factory=dict)
+
+    #: As users know it.
+    name: ClassVar[str]
+    #: What each scale is called; None is that of `apo`.
+    measures: ClassVar[dict[str | None, str]]
+    #: Whether a ratio of its means is a ratio of risks, as an E-value needs.
+    counts_events: ClassVar[bool] = True
+    #: Whether a regression's predictions are the fitted values whose residuals it sums to 0.
+    predicts_as_fitted: ClassVar[bool] = True
+
+    @property
+    def label(self) -> str:
+        return self.formula.response.label
+
+    @property
+    def points(self) -> tuple[Any, ...]:
+        return self.contrasts.points
+
+    @property
+    def subject(self) -> str:
+        return self.label + ("" if self.event is None else f" = {label_of(self.event)}")
+
+    @property
+    def quantity(self) -> str:
+        """What the table's numbers are."""
+        return f"{self.measures[self.contrasts.scale]} {self.subject}"
+
+    def on(self, study: Study) -> Self:
+        outcome = self._taken(study.encoder.sorted(study.rows.numbers))
+        outcome.models = OutcomeModels(study, self.formula)
+        return outcome
+
+    def _taken(self, rows: np.ndarray) -> Self:
+        return replace(self, y=self.y[:, rows])
+
+    def with_values(self, y: np.ndarray, family: Family) -> "Quantity":
+        """Other numbers for the same rows, with the same models' columns."""
+        other = Quantity(self.formula, y, family, self.contrasts)
+        other.models = self.models
+        return other
+
+
+class Quantity(Outcome):
+    name, counts_events = "numeric", False
+    measures = {
+        "difference": "Difference in mean",
+        "ratio": "Ratio of mean",
+        "odds_ratio": "Odds ratio of mean",
+        None: "Average potential outcome of",
+    }
+
+
+class Event(Outcome):
+    name = "binary"
+    measures = {
+        "difference": "Risk difference for",
+        "ratio": "Risk ratio for",
+        "odds_ratio": "Odds ratio for",
+        None: "Standardised risk for",
+    }
+
+
+@dataclass(eq=False, kw_only=True)
+class Rate(Outcome):
+    """Events, `y`, for each unit of person-time."""
+
+    time: np.ndarray
+
+    name, predicts_as_fitted = "rate", False
+    measures = {"difference": "Rate difference for", "ratio": "Rate ratio for", None: "Standardised rate for"}
+
+    @property
+    def subject(self) -> str:
+        written = self.formula.offsets_text
+        plain = re.fullmatch(r"offset\(\s*(?:np\.)?log\(([^()]*)\)\s*\)", written)
+        return f"{super().subject}, per unit of {plain[1] if plain else f'exp({written})'}"
+
+    def _taken(self, rows: np.ndarray) -> Self:
+        return replace(self, y=self.y[:, rows], time=self.time[:, rows])
+
+    @cached_property
+    def person_time(self) -> Quantity:
+        """The time as an outcome of its own, with log-linear models."""
+        return self.with_values(self.time, POISSON)
+
+
+def read_outcome(
+    formula: OutcomeFormula, rows: Rows, request: Request, contrasts: Contrasts
+) -> tuple[Outcome, list[Note]]:
+    label, family, offsets = formula.response.label, request.family, formula.offsets
+    as_numbers = family is not None and family.name == "gaussian"
+    y, event, notes = _coded(label, left_side(formula.response, rows.columns), request.event, as_numbers)
+    written_as_log = any(offset.uses("log", "np.log", "numpy.log") for offset in offsets)
+    outcome: Outcome
+    if offsets and (written_as_log if family is None else family.link == "log"):
+        formula = replace(formula, terms=replace(formula.terms, offsets=()))
+        outcome = Rate(formula, y[None], family or POISSON, contrasts, event, time=_person_time(formula, rows)[None])
+    elif offsets and family is None and y.min() >= 0 and (y % 1 == 0).all():
+        raise PsformulaError(
+            f"The meaning of {offsets[0].label} depends on the family, and none is given.",
+            f"{label} holds counts or events, and the offset is not written as a logarithm.",
+            'For a rate write offset(log(time)), or pass family="poisson". Otherwise name the family.',
+        )
+    elif event is None:
+        outcome = Quantity(formula, y[None], family or GAUSSIAN, contrasts)
+    else:
+        outcome = Event(formula, y[None], family or LOGIT, contrasts, event)
+    has_odds = "odds_ratio" in outcome.measures and y.min() >= 0 and y.max() <= 1
+    wanted = f'"difference" or "ratio": {label} is not binary, or is a rate'
+    require(contrasts.scale != "odds_ratio" or has_odds, "scale", contrasts.scale, wanted)
+    _check_range(outcome)
+    return outcome, notes
+
+
+def _check_range(outcome: Outcome) -> None:
+    low, high = outcome.y.min(), outcome.y.max()
+    needs = {"gaussian": (True, ""), "binomial": (low >= 0 and high <= 1, "between 0 and 1")}
+    needs |= dict.fromkeys(("gamma", "inversegaussian"), (low > 0, "above 0"))
+    holds, wanted = needs.get(outcome.family.name, (low >= 0, "of 0 or more"))
+    if not holds:
+        raise PsformulaError(
+            f"A {outcome.family.name} outcome must have values {wanted}.",
+            f"{outcome.label} runs from {low:g} to {high:g}.",
+            "Recode it, or choose another family.",
+        )
+
+
+def _person_time(formula: OutcomeFormula, rows: Rows) -> np.ndarray:
+    time = np.exp(sum(evaluate(offset, rows.columns, {})[0].data for offset in formula.offsets))
+    if unusable := int((~(np.isfinite(time) & (time > 0))).sum()):
+        raise PsformulaError(
+            "A rate needs some person-time in every row.",
+            f"{formula.offsets_text} is infinite or undefined in {counted(unusable)}.",
+            "Correct times of 0 or less, or leave those rows out. The offset is the logarithm of the time.",
+        )
+    return time
+
+
+def _coded(label: str, values: Values, event: Any, as_numbers: bool) -> tuple[np.ndarray, Any, list[Note]]:
+    """The outcome as numbers, and the value coded 1 if it is an event. `as_numbers` says that two are no codes."""
+    low, high, notes = values.data.min(), values.data.max(), list[Note]()
+    if low == high:
+        raise PsformulaError(
+            f"The outcome {label} does not vary.",
+            "It has one value in every row used.",
+            "Check the outcome's coding and which rows were kept.",
+        )
+    if values.levels is None and event is None:
+        two_valued = all(((part == low) | (part == high)).all() for part in (values.data[:50], values.data))
+        if not two_valued or (as_numbers and (low, high) != (0, 1)):
+            require_workable_range(label, high - low)
+            return values.data, None, notes
+    coded = values.categories()
+    levels = coded.levels or ()
+    if event is None:
+        place, notes = _usual_event(label, coded, order_was_chosen(values))
+    else:
+        place = find_level(levels, event, "event", label)
+        if len(levels) > 2:
+            others = listing(level for level in levels if level != levels[place])
+            notes.append(Note("data", f"The other values of {label} ({others}) all count as no event."))
+    return (coded.data == place).astype(float), levels[place], notes
+
+
+def _usual_event(label: str, coded: Values, order_was_chosen: bool) -> tuple[int, list[Note]]:
+    levels = coded.levels or ()
+    names = sorted(map(label_of, levels))
+    if len(levels) > 2:
+        raise PsformulaError(
+            f"The outcome {label} has more than two labels.",
+            f"Found {listing(levels)}.",
+            f"Give numbers, or name the event, as in event={levels[-1]!r}.",
+        )
+    if names != ["0", "1"] and all(re.fullmatch(r"-?[\d.]+(?:e[-+]\d+)?", name) for name in names):
+        raise PsformulaError(
+            f"The outcome {label} has two values, and they do not say which is the event.",
+            f"Found {listing(levels)}; surveys code yes and no as 1 and 2, and R's survival data the reverse.",
+            f'Name it, as in event={label_of(levels[-1])}. If they are a quantity, pass family="gaussian".',
+        )
+    non_event, by_labels = natural_reference(coded)
+    if by_labels or order_was_chosen or names[0].casefold() == "alive":
+        return 1 - non_event, []
+    text = f"Only the alphabet makes {levels[1 - non_event]!r} the event of {label}. Name the event with event=."
+    return 1 - non_event, [Note("data", text, warn=True)]

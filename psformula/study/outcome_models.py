@@ -1,0 +1,81 @@
+"""The columns that the outcome formula makes on one study: as written, as implied, and of the exposure alone."""
+
+from functools import cached_property
+
+from psformula.errors import PsformulaError, counted
+from psformula.formula.columns import INTERCEPT, Column
+from psformula.formula.formulas import OutcomeFormula
+from psformula.formula.syntax import RightSide
+from psformula.formula.tree import EXPOSURE
+from psformula.notes import Note
+from psformula.study.regressors import Regressors
+from psformula.study.rounding import check_nothing_lost
+from psformula.study.study import Study
+
+
+class OutcomeModels:
+    def __init__(self, study: Study, formula: OutcomeFormula) -> None:
+        self._study, self.formula = study, formula
+        in_exposure = (term for term in formula.terms.terms if term and all(e.inputs == (EXPOSURE,) for e in term))
+        self._exposure_terms = RightSide(((), *in_exposure))
+        #: Whether the formula only names the contrast.
+        self.is_bare = set(formula.terms.terms) <= set(self._exposure_terms.terms)
+
+    def _regressors(self, columns: list[Column]) -> Regressors:
+        regressors = Regressors(self._study.bases, columns, self._study.encoder.offset(self.formula.terms.offsets))
+        regressors.require_room("outcome")
+        check_nothing_lost(regressors)
+        return regressors
+
+    @cached_property
+    def written(self) -> Regressors:
+        return self._regressors(self._study.encoder.columns(self.formula.terms))
+
+    @cached_property
+    def implied(self) -> Regressors:
+        """The outcome model: as written or, for a bare formula, with the propensity model's terms."""
+        if not self.is_bare:
+            return self.written
+        study = self._study
+        exposure = study.encoder.columns(self._exposure_terms)[1:]
+        covariates = [column for column in study.propensity.kept_columns if column.parts]
+        crossed = [first.times(second) for first in exposure for second in covariates if study.exposure.has_arm_models]
+        # The focal level's predictions are for its own rows, so that arm may be fitted exactly.
+        rows, level = min((n, level) for level, n in enumerate(study.exposure.counts) if level != study.target.focal)
+        if crossed and rows <= len(covariates) + 1:
+            raise PsformulaError(
+                "The implied outcome model cannot be fitted.",
+                f"It has {len(covariates) + 1} coefficients for the {counted(rows)} with "
+                f"{study.exposure.describe(level)}.",
+                "Write an outcome formula with fewer terms, or without interactions.",
+            )
+        return self._regressors([INTERCEPT, *exposure, *covariates, *crossed])
+
+    @property
+    def implied_text(self) -> str:
+        covariates = RightSide(((), *filter(None, self._study.terms.terms)))
+        if not self.is_bare or len(covariates.terms) == 1:
+            return self.formula.text
+        exposure = self._exposure_terms.text
+        right = f"{exposure} + {covariates.text}"
+        if self._study.exposure.has_arm_models:
+            right = f"{exposure if len(self._exposure_terms.terms) == 2 else f'({exposure})'} * ({covariates.text})"
+        return " + ".join(
+            [f"{self.formula.response.label} ~ {right}", *(offset.label for offset in self.formula.offsets)]
+        )
+
+    @cached_property
+    def marginal(self) -> Regressors:
+        """The exposure's terms alone: a mean for each level, or the shape of the dose-response curve."""
+        terms = self._exposure_terms
+        if self._study.exposure.has_arm_models or len(terms.terms) == 1:
+            terms = RightSide(((), (self.formula.exposure,)))
+        regressors = Regressors(self._study.bases, self._study.encoder.columns(terms))
+        check_nothing_lost(regressors)
+        return regressors
+
+    @property
+    def notes(self) -> list[Note]:
+        """Of the models that were needed."""
+        made = (model for name, model in vars(self).items() if name in ("written", "implied"))
+        return [note for model in made for note in model.notes("outcome")]

@@ -1,0 +1,87 @@
+"""How the rows were sampled: their weights, and the units that are independent. Nothing else reads clusters."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from psformula.errors import PsformulaError
+from psformula.study.rows import Rows
+
+MOST_SINGLE_UNITS, GROUPS = 2000, 200
+
+
+def child_seed(seed: int, stream: int) -> int:
+    """An independent stream of the seed, as for a subgroup."""
+    return int(np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(1)[0])
+
+
+class Sampling:
+    """Arrays are in the study's order, which `in_order` gives them. `weights`, of shape (1, n), average 1."""
+
+    def __init__(self, rows: Rows, in_order: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.n, self.weighted, self.clustered = len(rows), "weights" in rows.roles, "cluster" in rows.roles
+        weights = in_order(rows.numeric(rows.roles["weights"])) if self.weighted else np.ones(self.n)
+        self.weights = (weights / weights.mean())[None]
+        self.unit_count, self._clusters = self.n, None
+        if clusters := rows.group("cluster"):
+            own = clusters.categories()
+            self._clusters, self.unit_count = in_order(own.data), len(own.levels or ())
+            # Which of the whole data's clusters these rows have.
+            self._present = np.bincount(clusters.data, minlength=len(clusters.levels or ())) > 0
+            if self.unit_count < 2:
+                raise PsformulaError(
+                    "Errors cannot be clustered with fewer than two clusters.",
+                    f"{rows.roles['cluster']} has one value in these rows.",
+                    "Name a column that tells independent groups of rows apart.",
+                )
+
+    @property
+    def is_simple(self) -> bool:
+        return not (self.weighted or self.clustered)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Each row's independent unit: its cluster, or itself."""
+        return np.arange(self.n) if self._clusters is None else self._clusters
+
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        """Totals of `values`, of shape (k, n), within each unit."""
+        return values if self._clusters is None else np.array([np.bincount(self._clusters, row) for row in values])
+
+    def shared_with_other_subgroups(self, by_unit: np.ndarray) -> np.ndarray | None:
+        """Totals by unit, laid out on the whole data's clusters. Without clusters, subgroups share nothing."""
+        if self._clusters is None:
+            return None
+        totals = np.zeros((len(by_unit), len(self._present)))
+        totals[:, self._present] = by_unit
+        return totals
+
+    def jackknife_groups(self, row_order: Callable[[], np.ndarray]) -> np.ndarray:
+        """Which replicate leaves each unit out: one for each, or one for each of 200 groups of many units.
+
+        Groups are dealt at random, but by a fixed seed and in the `row_order` that the rows' values set, so that
+        neither `seed` nor the order of the data changes them.
+        """
+        if self.unit_count <= MOST_SINGLE_UNITS:
+            return np.arange(self.unit_count)
+        dealt = np.random.default_rng(0).permutation(self.unit_count) % GROUPS
+        return dealt if self.clustered else dealt[np.argsort(row_order())]
+
+    def jackknife_df(self, replicates: int) -> int | None:
+        return replicates - 1 if self.clustered else None
+
+    def case_weights(self, by_unit: np.ndarray) -> np.ndarray:
+        """The sampling weights times a multiplier for each unit, of shape (R, units)."""
+        by_row = by_unit if self._clusters is None else by_unit[:, self._clusters]
+        return by_row * self.weights if self.weighted else by_row.astype(float, copy=False)
+
+    def bootstrap(self, count: int, rng: np.random.Generator, bayesian: bool) -> np.ndarray:
+        """`count` sets of case weights."""
+        shape = (count, self.unit_count)
+        if bayesian:  # Dirichlet, but for a scale that changes no estimate.
+            return self.case_weights(rng.standard_exponential(shape))
+        multipliers = np.empty(shape)
+        for counts, picks in zip(multipliers, rng.integers(self.unit_count, size=shape), strict=True):
+            counts[:] = np.bincount(picks, minlength=self.unit_count)
+        return self.case_weights(multipliers)
