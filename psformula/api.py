@@ -86,8 +86,8 @@ def ate(
     trim : (float, float) or "crump", optional
         Drop the rows with scores outside these limits, and refit.
     inference : {"auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"}
-        ``"auto"`` is the sandwich, or the jackknife where the data are too thin for it, widened if
-        the sample lacks its most heavily weighted rows. ``"naive"`` treats the score as known.
+        ``"auto"`` is the sandwich, corrected where an arm has few rows, clusters or events, or lacks
+        its most heavily weighted rows. ``"naive"`` treats the score as known.
     draws : int, default 2000
         Bootstrap replicates or posterior draws.
     seed : int, optional

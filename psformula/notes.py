@@ -17,6 +17,7 @@ Code = Literal[
     "estimand",  # What a row estimates, or assumes.
     "method",  # How a row was made.
     "interval",
+    "mark",  # Why a row cannot be trusted.
     "unused",  # Something given that a row has no use for.
     "failure",
 ]

@@ -90,7 +90,7 @@ def simulate(
     Simulation
         A DataFrame with a row for each analysis, size, estimator and contrast: `bias`, `sd`, `rmse` and
         `coverage`, each with its Monte Carlo error (Morris, White and Crowther 2019); the mean standard
-        error; and how many data sets gave an estimate, failed, or were marked for poor overlap. Its
+        error; and how many data sets gave an estimate, failed, or were marked as not to be trusted. Its
         `replicates_table` holds every single estimate.
 
     Examples

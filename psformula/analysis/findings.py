@@ -1,6 +1,6 @@
 """The table of an analysis, with its intervals, and what follows from it: draws, heterogeneity and E-values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from psformula.diagnostics import sensitivity
 from psformula.errors import PsformulaError, label_of, require
 from psformula.inference.estimate import Estimate
 from psformula.inference.heterogeneity import heterogeneity
+from psformula.inference.mover import Mover
 from psformula.notes import Note
 from psformula.study.contrasts import Comparison
 from psformula.study.outcome import Outcome
 
 NUMBERS = ("estimate", "std_error", "conf_low", "conf_high", "p_value")
-CONTRAST_COLUMNS = ("contrast", "reference", "p_value")
+CONTRAST_COLUMNS = ("contrast", "reference", "p_value", "apo_level", "apo_reference")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Row:
     part: Part
     source: Estimate
     place: int
+    comparison: Comparison
     estimate: float
     std_error: float
     conf_low: float
@@ -49,6 +51,24 @@ class Row:
     @property
     def marked(self) -> bool:
         return self.source.marked
+
+    @property
+    def n(self) -> int:
+        return self.source.rows
+
+    @property
+    def apo_level(self) -> float:
+        return self._average(0)
+
+    @property
+    def apo_reference(self) -> float:
+        return self._average(1)
+
+    def _average(self, side: int) -> float:
+        """One of the two that are compared. A slope has none."""
+        if self.source.has_failed or pd.isna(self.level) or not self.part.estimators[self.estimator].support.averages:
+            return np.nan
+        return float(self.source.means[self.comparison[side]])  # type: ignore[index]
 
     @property
     def note(self) -> str:
@@ -107,18 +127,22 @@ def tabulate(analysis: Analysis) -> Findings:
                 else part.estimates[label]
             )
             error, low, high, p_value = estimate.interval(findings.conf_level)
+            low, high = np.clip([low, high], *plan.outcome.possible)
             numbers = np.transpose([own_scale(estimate.values), error, own_scale(low), own_scale(high), p_value])
             unbounded = Note("interval", "No interval that bounds the ratio: its upper limit is infinite.")
             notes = (*estimate.notes, *[unbounded] * bool(findings.is_ratio and np.isinf(numbers[:, 3]).any()))
             for place, (comparison, values) in enumerate(zip(comparisons, numbers.tolist(), strict=True)):
                 level, reference = (np.nan if value is None else value for value in comparison.labels)
                 contrast, figures = contrast_text(comparison, exposure), dict(zip(NUMBERS, values, strict=True))
-                findings.rows.append(Row(label, contrast, level, reference, notes, part, estimate, place, **figures))
+                findings.rows.append(
+                    Row(label, contrast, level, reference, notes, part, estimate, place, comparison, **figures)
+                )
     return findings
 
 
 def tidy(findings: Findings) -> pd.DataFrame:
     names = ["estimator", "estimand", "contrast", "level", "reference", *NUMBERS, "inference", "note"]
+    names += ["marked", "n", "apo_level", "apo_reference"]
     columns = {
         name: [getattr(row, name) for row in findings.rows]
         for name in names
@@ -167,13 +191,13 @@ def evalues(findings: Findings) -> pd.DataFrame:
         raise PsformulaError(
             "An E-value needs a contrast.", "This is a result of apo().", "Call it on a result of ate()."
         )
-    ratios = np.hstack([_as_risk_ratio(row, findings.scale) for row in findings.rows])
-    table = tidy(findings).drop(columns=["std_error", "p_value", "inference", "note"])
+    ratios = np.hstack([_as_risk_ratio(row, findings.scale, findings.conf_level) for row in findings.rows])
+    table = tidy(findings).loc[:, :"conf_high"].drop(columns="std_error")
     table[["risk_ratio", "evalue", "evalue_limit"]] = np.transpose([ratios[0], *sensitivity.evalues(*ratios)])
     return table
 
 
-def _as_risk_ratio(row: Row, scale: str) -> np.ndarray:
+def _as_risk_ratio(row: Row, scale: str, conf_level: float) -> np.ndarray:
     """The estimate and its limits, of shape (3, 1)."""
     effects, estimate, outcome = (
         np.array([[row.estimate], [row.conf_low], [row.conf_high]]),
@@ -184,9 +208,28 @@ def _as_risk_ratio(row: Row, scale: str) -> np.ndarray:
         return effects
     if scale == "difference" and outcome.counts_events:
         reference = estimate.means[outcome.contrasts.reference]
-        if estimate.with_reference is None:
+        if estimate.mover is not None:
+            return _mover_ratio(row, estimate.mover, conf_level)
+        if estimate.covariance is None:
             return 1 + effects / reference
-        return sensitivity.difference_as_ratio(effects, reference, estimate.with_reference[[row.place]])
+        comparison, points = outcome.contrasts.comparisons[row.place], np.eye(len(estimate.means))
+        pair = np.array(
+            [
+                (points[comparison.point] - points[outcome.contrasts.reference]) / comparison.unit,
+                points[outcome.contrasts.reference],
+            ]
+        )
+        return sensitivity.difference_as_ratio(effects, reference, (pair @ estimate.covariance @ pair.T)[None])
     y, weights = outcome.y[0], row.part.study.sampling.weights[0]
     rare = np.average(y, weights=weights) < sensitivity.RARE
     return sensitivity.as_risk_ratio(effects, scale, rare, float(np.cov(y, aweights=weights)) ** 0.5)
+
+
+def _mover_ratio(row: Row, mover: Mover, conf_level: float) -> np.ndarray:
+    """A difference as the ratio of its two means. A limit of the ratio is 1 where the difference's reaches 0."""
+    as_ratio = replace(row.source, mover=mover._replace(contrasts=mover.contrasts._replace(scale="ratio")))
+    low, high = np.exp(as_ratio.interval(conf_level)[1:3])[:, row.place]
+    ratio = mover.means[row.comparison.point] / mover.means[mover.contrasts.reference]
+    return np.array(
+        [[ratio], [low if row.conf_low > 0 else min(low, 1)], [high if row.conf_high < 0 else max(high, 1)]]
+    )

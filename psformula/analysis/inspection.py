@@ -28,7 +28,7 @@ from psformula.study.stage import Stage
 
 # A `by` column with one of these names is called by_<name> in tidy tables.
 OWN_COLUMNS = {
-    *("estimator", "estimand", "contrast", "level", "reference", "inference", "note"),
+    *("estimator", "estimand", "contrast", "level", "reference", "inference", "note", "apo_level", "apo_reference"),
     *("estimate", "std_error", "conf_low", "conf_high", "p_value", "risk_ratio", "evalue", "evalue_limit"),
     *("variable", "category", "mean_level", "mean_reference", "smd", "variance_ratio", "ks", "correlation"),
     *("imbalanced", "n", "ess", "max_weight", "max_share", "min_score", "max_score", "strata_of", "stratum", "cell"),

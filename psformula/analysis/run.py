@@ -12,11 +12,11 @@ from psformula import limits
 from psformula.analysis.plan import Plan, make_plan
 from psformula.analysis.unused import unused_by
 from psformula.data.table import Table
+from psformula.diagnostics.marks import impossible_average
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
 from psformula.errors import PsformulaError, label_of, listing
 from psformula.estimators.base import Estimator, ImpliesWeights
 from psformula.estimators.catalogue import CATALOGUE, version_for
-from psformula.inference.automatic import is_thin
 from psformula.inference.estimate import Estimate
 from psformula.inference.estimation import estimate_all
 from psformula.notes import Note
@@ -150,8 +150,8 @@ def _subgroup(analysed: Callable[[], Part], name: str, value: Any, strict: bool)
 
 def _design(study: Study) -> Part:
     stage = Stage(study)
-    screened = screen(stage, weighs=True).notes
-    ipw = version_for(CATALOGUE["ipw"], type(study.exposure))
+    ipw, (notes, marks) = version_for(CATALOGUE["ipw"], type(study.exposure)), screen(stage, weighs=True)
+    screened = [*notes, *(mark.note for mark in marks if mark.note.warn)]
     return Part(study, None, {"ipw": ipw}, notes=(*study.notes, *study.model_notes, *sample_notes(stage), *screened))
 
 
@@ -164,8 +164,7 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
         stage = full.under(weights, score_known=request.inference == "naive")
         if any(support.needs_overlap for support in supports) or study.target.overlap:
             screened = screen(stage, any(support.weighting == "inverse" for support in supports))
-        thin = partial(is_thin, stage, effective_rows=screened.effective, poor_overlap=screened.mark is not None)
-        estimates = estimate_all(stage, estimators, request, plan.selection.named, thin)
+        estimates = estimate_all(stage, estimators, request, plan.selection.named)
         for label, estimate in estimates.items():
             if not estimate.has_failed:
                 _annotate(estimate, estimators[label], stage, request, screened)
@@ -179,10 +178,9 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
 
 
 def _annotate(estimate: Estimate, estimator: Estimator, stage: Stage, request: Request, screened: Screen) -> None:
-    support = estimator.support
-    if screened.mark and support.weighting and not (screened.model_carries and support.model == "implied"):
-        estimate.marked = True
-        estimate.notes.append(screened.mark)
+    estimate.notes += [mark.note for mark in screened.marks if mark.falls_on(estimator, estimate.estimand)]
+    if estimator.support.averages:
+        estimate.notes += impossible_average(stage, estimate.means)
     estimate.notes += unused_by(estimator, stage, request)
     estimate.notes += comparison_notes(stage, estimator)
     if request.trim is not None:

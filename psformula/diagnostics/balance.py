@@ -211,17 +211,17 @@ def statistics_for(exposure: Exposure) -> Any:
     return {Binary: _Differences, MultiValued: _Differences, Dose: _Correlations}[type(exposure)]
 
 
-def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[str, float, str]:
+def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[Covariate | None, float, str]:
     """The balance table's least balanced row, if any can be imbalanced, its SMD or correlation, and which that is."""
-    study, name, size = stage.study, "", 0.0
+    study, worst, size = stage.study, None, 0.0
     statistics = statistics_for(study.exposure)
     if suspects := list(covariates(study.encoder, study.terms, skipped=_plainly_balanced(study, balancing))):
         statistics = statistics(stage, [np.ones(study.n), balancing], 0)
     for covariate in suspects:
         if (sizes := statistics.sizes(covariate)).max() > size:
             category = f": {covariate.categories[sizes.argmax()]}" if covariate.categories else ""
-            name, size = covariate.name + category, float(sizes.max())
-    return name, size, statistics.in_words
+            worst, size = covariate._replace(name=covariate.name + category), float(sizes.max())
+    return worst, size, statistics.in_words
 
 
 def _plainly_balanced(study: Study, balancing: np.ndarray) -> set[str]:

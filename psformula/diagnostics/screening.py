@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psformula.diagnostics.balance import IMBALANCE, worst_imbalance
+from psformula.diagnostics.marks import Mark, score_marks
 from psformula.errors import counted
 from psformula.models.scores import effective_size
 from psformula.notes import Note
@@ -23,13 +24,10 @@ RARE_LEVEL = 20
 
 
 class Screen(NamedTuple):
-    """The least effective size of an arm, the notes for the table and, if overlap is poor, the `mark` for its rows."""
+    """The notes for the table, and the marks for its rows."""
 
-    effective: float = np.inf
     notes: tuple[Note, ...] = ()
-    mark: Note | None = None
-    #: Whether an outcome model carries the doubly robust estimators through poor overlap.
-    model_carries: bool = False
+    marks: tuple[Mark, ...] = ()
 
 
 def screen(stage: Stage, weighs: bool) -> Screen:
@@ -37,7 +35,7 @@ def screen(stage: Stage, weighs: bool) -> Screen:
     separation = check_positivity(stage.score, stage.study)
     found = _overlap(stage.score, stage, weighs)
     balance = balance_note(stage, raw(stage.balancing)[0], "weighting") if weighs else []
-    return found._replace(notes=(*separation, *found.notes, *balance))
+    return Screen((*separation, *found.notes, *balance), (*found.marks, *score_marks(stage.score, stage)))
 
 
 def _needed(rows: int) -> float:
@@ -45,8 +43,8 @@ def _needed(rows: int) -> float:
     return min(LEAST_SHARE * rows, ROOTS_OF_ROWS * np.sqrt(rows))
 
 
-def _mark(instead: str) -> Note:
-    return Note("overlap", f"Poor overlap: this estimate and its interval cannot be trusted. Prefer {instead}.")
+def _untrusted(instead: str) -> Note:
+    return Note("mark", f"Poor overlap: this estimate and its interval cannot be trusted. Prefer {instead}.")
 
 
 @singledispatch
@@ -62,52 +60,58 @@ def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
     # The normal model's E[w²] is (1 - R²) / sqrt(1 - 4R²), and infinite from R² = 1/4.
     expected = effective_size(case) * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
     if expected >= _needed(stage.study.n):
-        return Screen(min(effective, expected))
+        return Screen()
     text = (
         f"Poor overlap: the covariates largely determine the dose. The weights leave an effective sample size of "
         f"{effective:,.0f} from {counted(stage.study.n)}, and the weighting rows cannot be trusted. Prefer "
         "ps_regression or g_estimation."
     )
-    return Screen(
-        min(effective, expected), (Note("overlap", text, True),) * weighs, _mark("ps_regression or g_estimation")
-    )
+    mark = Mark(_untrusted("ps_regression or g_estimation"), lambda estimator: estimator.support.weighting is not None)
+    return Screen((Note("overlap", text, True),) * weighs, (mark,))
 
 
 @_overlap.register
 def _(score: LevelScore, stage: Stage, weighs: bool) -> Screen:
-    exposure, target, case = score.exposure, score.target, stage.study.sampling.weights[0]
-    tilted, combined = case if score.tilt is None else case * raw(score.tilt)[0], raw(stage.balanced_weights)[0]
-    squares = tilted * tilted
-    expected = np.array([tilted.sum() ** 2 / (squares / raw(p)[0]).sum() for p in score.probabilities])
+    exposure, combined = score.exposure, raw(stage.balanced_weights)[0]
     effective = np.array([effective_size(combined[arm]) for arm in exposure.arms])
     by_arm = (
         f"{effective[k]:,.0f} of {rows:,} at {exposure.describe(k)}" for k, rows in enumerate(exposure.counts[:6])
     )
-    sizes, least = f"Effective sample sizes after weighting: {'; '.join(by_arm)}.", min(*effective, *expected)
-    if target.overlap:  # Its weights are bounded, but it may describe only a few rows.
+    sizes = f"Effective sample sizes after weighting: {'; '.join(by_arm)}."
+    if score.target.overlap:  # Its weights are bounded, but it may describe only a few rows.
         few = bool(effective.min() < LEAST_ATO_SHARE * exposure.counts.min())
-        return Screen(
-            least, (Note("overlap", f"Poor overlap: the ATO describes few of the rows. {sizes}", True),) * few
-        )
-    shares = expected / [_needed(min(rows, stage.study.in_target.sum())) for rows in exposure.counts]
+        return Screen((Note("overlap", f"Poor overlap: the ATO describes few of the rows. {sizes}", True),) * few)
+    shares = _shares_of_needed(score, stage, score.target.focal)
     if shares.min() >= 1:
-        return Screen(least)
+        return Screen()
+    choices = exposure.focal_choices().items()
+    sound = [choice for choice, focal in choices if _shares_of_needed(score, stage, focal).min() >= 1]
+    instead = " or ".join([*sound, 'estimand="ATO"'])
     text = (
         f"Poor overlap: some rows have almost no chance of {exposure.describe(int(shares.argmin()))}. {sizes} Even the "
-        'doubly robust rows then lean on their outcome model. Try estimand="ATO" or trim="crump", and see overlap().'
+        f'doubly robust rows then lean on their outcome model. Try {instead} or trim="crump", and see overlap().'
     )
-    return Screen(
-        least, (Note("overlap", text, True),), _mark('estimand="ATO", or aipw with a sound outcome model'), True
-    )
+    mark = Mark(_untrusted(instead), lambda estimator: estimator.support.adjusts, spares_ato=True)
+    return Screen((Note("overlap", text, True),), (mark,))
+
+
+def _shares_of_needed(score: LevelScore, stage: Stage, focal: int | None) -> np.ndarray:
+    """Each arm's expected effective size, over what it needs, if the population is `focal`'s arm or all rows."""
+    counts, chances = score.exposure.counts, [raw(p)[0] for p in score.probabilities]
+    tilted = stage.study.sampling.weights[0] * (1 if focal is None else chances[focal])
+    squares, population = tilted * tilted, stage.study.n if focal is None else counts[focal]
+    expected = np.array([tilted.sum() ** 2 / (squares / chance).sum() for chance in chances])
+    return expected / [_needed(min(rows, population)) for rows in counts]
 
 
 def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]:
-    name, size, measure = worst_imbalance(stage, balancing)
-    if not size > IMBALANCE:
+    worst, size, measure = worst_imbalance(stage, balancing)
+    if worst is None or not size > IMBALANCE:
         return []
+    is_category = worst.categories is not None or np.isin(worst.data, (worst.data.min(), worst.data.max())).all()
     text = (
-        f"Poor balance after {method}: {name} keeps {measure} of {size:.2f}. See balance(), and try squares or "
-        "interactions in the propensity formula."
+        f"Poor balance after {method}: {worst.name} keeps {measure} of {size:.2f}. See balance(), and try "
+        f"{'its' if is_category else 'squares or'} interactions in the propensity formula."
     )
     return [Note("balance", text, warn=size > SEVERE_IMBALANCE)]
 

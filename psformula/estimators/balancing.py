@@ -10,6 +10,7 @@ from psformula.models.families import LOGIT, POISSON
 from psformula.models.multinomial import Balancing
 from psformula.numerics.autodiff import Traced, raw
 from psformula.study.nuisance import MultinomialModel, ParametricScore
+from psformula.study.scores import Linearisation
 from psformula.study.stage import Stage
 
 
@@ -17,7 +18,7 @@ from psformula.study.stage import Stage
 class ExactBalance(ImpliesWeights):
     """IPW with the weights of `_weights`."""
 
-    support = Support(default=False)
+    support = Support(default=False, weighting="balancing")
 
     def _weights(self, stage: Stage) -> Traced:
         raise NotImplementedError
@@ -49,7 +50,7 @@ class EntropyBalancing(ExactBalance):
     r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`."""
 
     name = "entropy_balancing"
-    support = Support(default=False, score=False)
+    support = Support(default=False, score=False, weighting="balancing")
     citation = "Hainmueller 2012"
 
     def _weights(self, stage: Stage) -> Traced:
@@ -75,7 +76,7 @@ class EntropyBalancing(ExactBalance):
                 offset,
                 from_zero=True,
             )
-            return POISSON.mean(study.propensity.observed.dot(fit.coef))
+            return POISSON.mean(study.propensity.index(fit.coef, fit.own_pull))
 
         return stage.at_own_level([weights(level) for level in range(len(exposure.arms))])
 
@@ -97,4 +98,4 @@ class CBPS(ExactBalance):
         equations = Balancing(study.propensity.observed, raw(weights), levels, target.focal, target.overlap)
         failure = self._no_solution("No logit coefficients give the arms equal weighted means.")
         fit = stage.fitter(of_design=True).fit(self, equations, [weights], lambda _: failure)
-        return model.at(study, fit.coef, weights).weights
+        return model.at(study, fit.coef, weights, Linearisation(study.propensity, fit, LOGIT)).weights

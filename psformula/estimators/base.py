@@ -38,8 +38,12 @@ class Support:
     adjusts: bool = True
     #: Whether it is refused where the fitted score shows no overlap.
     needs_overlap: bool = True
-    #: How it comes to weight rows by their inverse scores, if it does: by dividing, or by comparing like rows.
-    weighting: Literal["inverse", "like rows"] | None = None
+    #: How it comes to weight rows by their inverse scores, if it does: by dividing, balancing or comparing like rows.
+    weighting: Literal["inverse", "balancing", "like rows"] | None = None
+    #: Whether it needs a dose's density, and not only its mean.
+    needs_density: bool = False
+    #: Whether it estimates average potential outcomes, and not only their contrasts.
+    averages: bool = True
 
     @property
     def reads_covariates(self) -> bool:
@@ -103,6 +107,9 @@ class Estimator:
     def remarks(self, stage: Stage) -> Remarks:
         return Remarks()
 
+    def rows_used(self, stage: Stage) -> int:
+        return stage.study.n
+
     def score_terms(self) -> tuple[str, ...]:
         """Formula terms of its own, whose columns must be complete too."""
         return ()
@@ -144,10 +151,6 @@ class Widenable(Estimator):
     def baseline(self, stage: Stage) -> Iterable[Traced] | None:
         """The predictions at each level whose residuals it weights; None if its options make it no AIPW."""
         raise NotImplementedError
-
-    def hidden_noise(self, stage: Stage) -> np.ndarray | float:
-        """For each row, a squared weight on its noise that the sandwich leaves out."""
-        return 0.0
 
 
 class Asked(NamedTuple):

@@ -17,8 +17,8 @@ BOTH_MODELS = Support(model="implied", weighting="inverse")
 TMLE_BOUND = 0.0005
 
 
-def _augmented(stage: Stage, predictions: list[Traced]) -> list[Traced]:
-    residual = stage.y - stage.at_own_level(predictions)
+def _augmented(stage: Stage, predictions: list[Traced], fitted: Traced) -> list[Traced]:
+    residual = stage.y - fitted
     correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
     return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(predictions)]
 
@@ -35,7 +35,7 @@ class AIPW(ImpliesWeights, Widenable):
     citation = "Robins, Rotnitzky and Zhao 1994"
 
     def means(self, stage: Stage) -> list[Traced]:
-        return _augmented(stage, stage.predictions)
+        return _augmented(stage, stage.predictions, stage.fitted)
 
     def baseline(self, stage: Stage) -> list[Traced]:
         return stage.predictions
@@ -50,7 +50,8 @@ class Refitted(ImpliesWeights, Widenable):
 
     def means(self, stage: Stage) -> list[Traced]:
         if not stage.outcome.predicts_as_fitted:
-            return _augmented(stage, list(self.baseline(stage)))
+            predictions = list(self.baseline(stage))
+            return _augmented(stage, predictions, stage.at_own_level(predictions))
         return [stage.average(prediction) for prediction in self.baseline(stage)]
 
 
@@ -128,15 +129,19 @@ class TMLE(Refitted):
     def baseline(self, stage: Stage) -> list[Traced]:
         y, binomial = stage.y, stage.outcome.family.name == "binomial"
         low, span, bound = (0, 1, 1e-15) if binomial else (y.min(), np.ptp(y), TMLE_BOUND)
-        scaled = [clip((prediction - low) * (1 / span), bound, 1 - bound) for prediction in stage.predictions]
-        logits = [log(prediction / (1 - prediction)) for prediction in scaled]
+
+        def logit_of(prediction: Traced) -> Traced:
+            scaled = clip((prediction - low) * (1 / span), bound, 1 - bound)
+            return log(scaled / (1 - scaled))
+
+        logits = list(map(logit_of, stage.predictions))
         fluctuation = stage.regress(
             self,
             None,
             y=(y - low) / span,
             family=LOGIT,
             extras=_clever_covariates(stage),
-            first_prediction=stage.at_own_level(logits),
+            first_prediction=logit_of(stage.fitted),
         )
         updated = (logit + fluctuation.index(z, _clever_covariates(stage, z)) for z, logit in enumerate(logits))
         return [low + span * LOGIT.mean(logit) for logit in updated]

@@ -23,7 +23,7 @@ class GEstimation(Estimator):
     """
 
     name = "g_estimation"
-    support = Support(outcomes=(Quantity, Event), model="written")
+    support = Support(outcomes=(Quantity, Event), model="written", averages=False)
     citation = "Robins, Mark and Newey 1992"
 
     @property
@@ -69,8 +69,8 @@ class GEstimation(Estimator):
             model.at(point).dot(stage.population.estimable(model, point, model.undetermined(point), coef))
             for point in stage.outcome.points
         ]
-        level = raw(stage.average(stage.y - y + residual))
-        return [stage.average(view) + level for view in views]
+        unexplained = stage.average(stage.y - design.dot(coef))
+        return [stage.average(view) + unexplained for view in views]
 
     def remarks(self, stage: Stage) -> Remarks:
         constant = stage.outcome.models.written.effect_is_constant

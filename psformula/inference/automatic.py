@@ -1,28 +1,86 @@
-"""The rule behind ``inference="auto"``. The coverage study in the manual sets its numbers."""
+"""The rules behind ``inference="auto"``. The manual's page on intervals has them as one table."""
 
-from psformula.estimators.base import Estimator
+from functools import cached_property
+
+import numpy as np
+
+from psformula.estimators.base import Estimator, Stratifies
+from psformula.inference.estimate import Estimate
+from psformula.inference.information import Information
+from psformula.inference.mover import Mover
+from psformula.numerics.autodiff import Traced
+from psformula.study.exposure import Shift
 from psformula.study.stage import Stage
 
-FEWEST_ROWS, FEWEST_ROWS_UNDER_POOR_OVERLAP, ROWS_PER_COEFFICIENT = 100, 300, 15
-EVENTS_PER_COEFFICIENT = 5
-FEWEST_CLUSTERS = 50
-# In larger data a small effective size comes from a few extreme weights, which no interval mends.
-MOST_ROWS_TO_MEND = 10_000
+FEWEST_ROWS, ROWS_PER_COEFFICIENT, ROWS_PER_STRATUM, EVENTS_PER_COEFFICIENT = 100, 15, 5, 5
+FEWEST_DF = 100
+#: Cochran's (1977) rule for a normal interval: rows above 25 times the squared skewness.
+FEWEST_EVENTS = 25
+#: Past this correlation of two means, their shared covariates carry the variance, and not their events.
+MOST_CORRELATION = 0.75
 
 
-def is_thin(stage: Stage, estimator: Estimator, effective_rows: float, poor_overlap: bool) -> bool:
-    """Whether the sandwich would be too narrow. `effective_rows` is the smallest arm's, after weighting."""
-    study, support, models, arms = stage.study, estimator.support, stage.outcome.models, len(stage.study.exposure.arms)
-    if study.sampling.clustered and study.sampling.unit_count < FEWEST_CLUSTERS:
-        return True
-    rows, needed = study.exposure.counts.min(), FEWEST_ROWS
-    if not support.needs_overlap:
-        return bool(rows < needed)
-    outcome = arms
-    if support.model == "implied" or not (models.is_bare and study.exposure.has_arm_models):
-        outcome = (models.implied if support.model == "implied" else models.written).observed.width
-    needed = max(needed, ROWS_PER_COEFFICIENT * max(stage.score.coefficients, outcome // arms))
-    if study.n <= MOST_ROWS_TO_MEND and support.weighting:
-        rows, needed = min(rows, effective_rows), max(needed, FEWEST_ROWS_UNDER_POOR_OVERLAP * poor_overlap)
-    events = min(stage.y.sum(), (1 - stage.y).sum()) if stage.outcome.family.name == "binomial" else study.n
-    return bool(rows < needed or events < EVENTS_PER_COEFFICIENT * outcome)
+class Automatic:
+    """What the data of a traced `stage` lack, for each estimator."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self._information: dict[bool, Information] = {}
+
+    @cached_property
+    def corrected(self) -> Traced:
+        """The stage whose derivatives are corrected for leverage."""
+        return self.stage.full.under(self.stage.weights, corrected=True)
+
+    def information(self, estimator: Estimator) -> Information:
+        weighted = estimator.support.weighting is not None
+        return self._information.setdefault(weighted, Information(self.stage, weighted))
+
+    def df(self, estimator: Estimator, influences: np.ndarray) -> np.ndarray:
+        """The fewer of those that the design promises, and of those that the units' `influences` show."""
+        design = self._design_df(estimator)
+        if self.lacks_events(estimator):
+            return design
+        squares = np.square(influences / np.abs(influences).max(axis=1, keepdims=True))
+        # Satterthwaite's again. The 3 is the fourth moment of a normal variable.
+        return np.fmin(design, 3 * squares.sum(axis=1) ** 2 / np.square(squares).sum(axis=1))
+
+    def _design_df(self, estimator: Estimator) -> np.ndarray:
+        return np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
+
+    def is_thin(self, estimator: Estimator) -> bool:
+        """Whether an arm has too few rows, clusters or events for the plain sandwich."""
+        information, (score, outcome) = self.information(estimator), self._coefficients(estimator)
+        needed = max(FEWEST_ROWS, ROWS_PER_COEFFICIENT * max(score, outcome // len(information.arms)))
+        if isinstance(estimator, Stratifies):
+            needed = max(needed, ROWS_PER_STRATUM * (estimator.partitions(self.stage.full)[0].max() + 1))
+        if (
+            information.effective_rows < needed
+            or self._design_df(estimator).min() < FEWEST_DF
+            or self.lacks_events(estimator)
+        ):
+            return True
+        return self.stage.outcome.counts_events and bool(
+            information.event_counts.sum() < EVENTS_PER_COEFFICIENT * outcome
+        )
+
+    def _coefficients(self, estimator: Estimator) -> tuple[int, int]:
+        """Those of its score and of its outcome model."""
+        support, models = estimator.support, self.stage.outcome.models
+        outcome = getattr(models, support.model).observed.width if support.model else 0
+        return self.stage.score.coefficients if estimator.uses_score else 0, outcome
+
+    def lacks_events(self, estimator: Estimator) -> bool:
+        is_slope = isinstance(self.stage.outcome.points[0], Shift)
+        return not is_slope and bool(self.information(estimator).event_counts.min() < FEWEST_EVENTS)
+
+    def use_mover(self, estimator: Estimator, estimate: Estimate) -> None:
+        if estimate.covariance is None or estimate.is_drawn or not self.lacks_events(estimator):
+            return
+        outcome = self.stage.outcome
+        events, shape = self.information(estimator).events, estimate.means.shape
+        spread = np.broadcast_to(np.sqrt(events.lacking), shape)
+        covariance = estimate.covariance * np.outer(spread, spread)
+        mover = Mover(estimate.means, covariance, np.broadcast_to(events.step, shape), outcome.range, outcome.contrasts)
+        if max(map(mover.correlation, outcome.contrasts.comparisons)) < MOST_CORRELATION:
+            estimate.mover = mover

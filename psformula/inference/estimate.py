@@ -1,12 +1,13 @@
 """One estimator's comparisons, with all that their intervals are made from."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from psformula.errors import PsformulaError
+from psformula.inference.mover import Mover
 from psformula.notes import Note
 
 
@@ -27,16 +28,18 @@ class Estimate:
     errors: np.ndarray
     estimand: str = ""
     notes: list[Note] = field(default_factory=list)
-    #: The degrees of freedom, if the interval is Student's.
-    df: float | None = None
+    #: The degrees of freedom, if the interval is Student's: one number, or one for each comparison.
+    df: Any = None
     #: Replicates or posterior draws, of shape (draws, comparisons); NaN where one failed.
     draws: np.ndarray | None = None
     #: Influence values by cluster, which subgroups may share.
     by_cluster: np.ndarray | None = None
-    #: For a difference of risks or rates: each comparison's covariance with its reference mean, (comparisons, 2, 2).
-    with_reference: np.ndarray | None = None
-    #: Whether poor overlap makes the row untrustworthy.
-    marked: bool = False
+    #: That of the `means`, where the limits or an E-value need it.
+    covariance: np.ndarray | None = None
+    #: What gives the limits, if the outcome has few events.
+    mover: Mover | None = None
+    #: How many rows are behind it.
+    rows: int = 0
     #: Whether the error includes the variance that the sample missed.
     widened: bool = False
 
@@ -50,8 +53,17 @@ class Estimate:
         return bool(np.isnan(self.values).any())
 
     @property
+    def marked(self) -> bool:
+        """Whether it cannot be trusted."""
+        return any(note.code == "mark" for note in self.notes)
+
+    @property
     def inference(self) -> str:
-        return f"widened_{self.kind}" if self.widened else self.kind
+        return "widened_" * self.widened + self.method
+
+    @property
+    def method(self) -> str:
+        return self.kind if self.mover is None else "mover"
 
     @property
     def is_drawn(self) -> bool:
@@ -73,15 +85,25 @@ class Estimate:
             self.notes.append(Note("interval", f"{text}; the interval is from the rest.", warn=failed.mean() > 0.01))
 
     def interval(self, level: float) -> Interval:
-        if self.draws is not None and self.is_drawn and np.isfinite(self.errors).all():
-            return Interval(self.errors, *_percentiles(self.draws[np.isfinite(self.draws[:, 0])], level))
-        upper, statistic = (1 + level) / 2, -np.abs(np.where(self.values == 0, 0, self.values / self.errors))
-        special, df = scipy.special, self.df
-        margin = self.errors * (special.ndtri(upper) if df is None else special.stdtrit(df, upper))
-        tail = special.ndtr(statistic) if df is None else special.stdtr(df, statistic)
-        return Interval(
-            self.errors, self.values - margin, self.values + margin, np.where(np.isnan(self.errors), np.nan, 2 * tail)
+        found = self._from_errors(level)
+        if self.draws is not None and self.is_drawn and np.isfinite(self.errors).any():
+            found = _percentiles(self.draws[np.isfinite(self.draws[:, 0])], level)
+        return Interval(self.errors, *np.where(np.isnan(self.errors), np.nan, found))
+
+    def _from_errors(self, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        special, df, upper = scipy.special, self.df, (1 + level) / 2
+        critical = np.broadcast_to(
+            special.ndtri(upper) if df is None else special.stdtrit(df, upper), self.values.shape
         )
+        if self.mover is None:
+            low, high = self.values - critical * self.errors, self.values + critical * self.errors
+            deviates = np.abs(np.where(self.values == 0, 0, self.values / self.errors))
+        else:
+            comparisons = self.mover.contrasts.comparisons
+            low, high = np.transpose(list(map(self.mover.limits, comparisons, critical)))
+            deviates = np.array(list(map(self.mover.deviate_at_null, comparisons, self.values)))
+        tails = special.ndtr(-deviates) if df is None else special.stdtr(df, -deviates)
+        return low, high, 2 * tails
 
 
 def _percentiles(draws: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,12 +1,13 @@
 """Every estimator's estimate and error on one stage, by the kind of inference that is asked for and valid."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from psformula import limits
 from psformula.errors import PsformulaError
 from psformula.estimators.base import BOOTSTRAPS, Asked, Conventional, Estimator, OwnVariance
+from psformula.inference.automatic import Automatic
 from psformula.inference.estimate import Estimate
 from psformula.inference.resampling import Replicates
 from psformula.inference.sandwich import conventional, own_estimate, sandwich
@@ -19,20 +20,16 @@ RESAMPLING = ("jackknife", *BOOTSTRAPS)
 
 
 def estimate_all(
-    stage: Stage,
-    estimators: Mapping[str, Estimator],
-    request: Request,
-    strict: bool,
-    is_thin: Callable[[Estimator], bool],
+    stage: Stage, estimators: Mapping[str, Estimator], request: Request, strict: bool
 ) -> dict[str, Estimate]:
     """The case weights of `stage` are traced. If `strict`, a failure is an error."""
     comparisons, estimates, influences = len(stage.outcome.contrasts.comparisons), {}, {}
+    automatic = Automatic(stage)
     if request.inference in BOOTSTRAPS:
         limits.DRAWS.check(request.draw_count * len(estimators) * comparisons)
     for label, estimator in estimators.items():
         try:
-            thin = request.inference not in ("sandwich", "naive") and is_thin(estimator)
-            estimates[label], influences[label] = _estimate(stage, estimator, request, thin)
+            estimates[label], influences[label] = _estimate(stage, estimator, request, automatic)
         except PsformulaError as error:
             if strict or isinstance(error, limits.PastLimit):
                 raise
@@ -46,25 +43,50 @@ def estimate_all(
                 replicates.finish(estimates[label], draws, influences[label])
     if request.inference == "auto":
         widen(stage, [(estimators[label], estimate) for label, estimate in estimates.items()])
+        for label, estimate in estimates.items():
+            automatic.use_mover(estimators[label], estimate)
+    for estimate in estimates.values():
+        _withhold_where_alone(stage, estimate)
     return estimates
 
 
-def _estimate(stage: Stage, estimator: Estimator, request: Request, thin: bool) -> tuple[Estimate, np.ndarray]:
+def _withhold_where_alone(stage: Stage, estimate: Estimate) -> None:
+    """An arm that is one row or one cluster shows nothing of its own variance."""
+    study, comparisons = stage.study, stage.outcome.contrasts.comparisons
+    for level in study.levels_of_one_unit if not estimate.has_failed else ():
+        estimate.errors = np.where([level in comparison[:2] for comparison in comparisons], np.nan, estimate.errors)
+        unit = "cluster" if study.sampling.clustered else "row"
+        text = (
+            f"No interval for {study.exposure.describe(level)}: only one {unit} has it, so its effect cannot be told "
+            f"from what is peculiar to that {unit}."
+        )
+        estimate.notes.append(Note("interval", text, warn=True))
+
+
+def _estimate(
+    stage: Stage, estimator: Estimator, request: Request, automatic: Automatic
+) -> tuple[Estimate, np.ndarray]:
     """The estimate, and each unit's influence if resampling will need it."""
-    asked = request.inference if request.inference != "auto" else "jackknife" if thin else "sandwich"
+    auto = request.inference == "auto"
+    asked = "sandwich" if auto else request.inference
     valid = (asked if asked != "naive" else "sandwich") in estimator.support.inference
     kind, estimate, influence = asked if valid else estimator.support.inference[0], None, np.empty(0)
     if isinstance(estimator, OwnVariance):
+        thin = request.inference not in ("sandwich", "naive") and automatic.is_thin(estimator)
         estimate = own_estimate(estimator, stage.full, Asked(kind, request.draw_count, request.seed, thin))
     elif isinstance(estimator, Conventional) and kind == "naive" and stage.study.sampling.is_simple:
         estimate = conventional(estimator, stage.full)
     if estimate is None:
-        estimate, influence = sandwich(estimator, stage, kind)
+        thin = auto and kind == "sandwich" and automatic.is_thin(estimator)
+        kind, traced = ("bell_mccaffrey", automatic.corrected) if thin else (kind, stage)
+        estimate, influence = sandwich(estimator, traced, kind, auto and automatic.lacks_events(estimator))
+        estimate.df = automatic.df(estimator, influence) if thin else None
         if kind not in RESAMPLING and not np.isfinite(estimate.errors).all():
             estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
     remarks = estimator.remarks(stage)
     estimate.estimand, estimate.notes = remarks.estimand or stage.study.target.name, [*remarks.notes, *estimate.notes]
-    if not valid and request.inference != "auto" and estimate.kind != "none":
+    estimate.rows = estimator.rows_used(stage)
+    if not valid and not auto and estimate.kind != "none":
         name = asked.replace("_", " ").replace("bayesian", "Bayesian").replace("naive", "naive interval")
         estimate.notes.append(
             Note("interval", f"The {name} is not valid for this estimator, which keeps its own error.")

@@ -15,40 +15,35 @@ from psformula.study.fitter import Fitter, Store
 from psformula.study.stage import Stage
 
 
-def _reference_of_difference(stage: Stage) -> int | None:
-    """The E-value of a difference of risks or rates needs its covariance with this point's mean."""
-    contrasts = stage.outcome.contrasts
-    return contrasts.reference if contrasts.scale == "difference" and stage.outcome.counts_events else None
-
-
 def _from_derivatives(
-    stage: Stage, kind: str, means: Sequence[Traced], by_unit: Any, keep: bool
+    stage: Stage, kind: str, means: Sequence[Traced], by_unit: Any, of_means: bool, keep: bool = False
 ) -> tuple[Estimate, np.ndarray]:
-    """`by_unit` takes a derivative to independent contributions. Those are returned too, if they are to be kept."""
-    compared, reference = compare(means, stage.outcome.contrasts), _reference_of_difference(stage)
-    values, plain_means = plain_values(compared, means, stage.outcome.contrasts.scale)
-    of_reference = [] if reference is None else [by_unit(gradient(means[reference]))[0]]
-    covariances, kept = [], []
-    for value in compared:
-        influence = [by_unit(gradient(value))[0], *of_reference]
-        covariances.append([[first @ second for first in influence] for second in influence])
-        kept += influence[:keep]
-    covariance = np.array(covariances)
-    with_reference = covariance if of_reference else None
-    return Estimate(kind, values, plain_means, np.sqrt(covariance[:, 0, 0]), with_reference=with_reference), np.array(
-        kept
-    )
+    """`by_unit` takes a derivative to independent contributions; `keep` returns those of the comparisons."""
+    contrasts = stage.outcome.contrasts
+    compared = compare(means, contrasts)
+    values, plain_means = plain_values(compared, means, contrasts.scale)
+    # The E-value of a difference of risks or rates needs the means' covariance too.
+    if of_means or (contrasts.scale == "difference" and stage.outcome.counts_events):
+        by_mean = np.concatenate([by_unit(gradient(mean)) for mean in means])
+        influences, covariance = iter(values_and_slopes(plain_means, contrasts)[1] @ by_mean), by_mean @ by_mean.T
+    else:
+        influences, covariance = (by_unit(gradient(value))[0] for value in compared), None
+    errors, kept = [], []
+    for influence in influences:
+        errors.append(np.linalg.norm(influence))
+        kept += [influence] * keep
+    return Estimate(kind, values, plain_means, np.array(errors), covariance=covariance), np.array(kept)
 
 
-def sandwich(estimator: Estimator, stage: Stage, kind: str) -> tuple[Estimate, np.ndarray]:
-    """On a traced `stage`. Also each unit's influence, if the jackknife or clusters need it."""
+def sandwich(estimator: Estimator, stage: Stage, kind: str, of_means: bool) -> tuple[Estimate, np.ndarray]:
+    """On a traced `stage`, with the covariance `of_means` if asked; and each unit's influence, if it will be needed."""
     sampling = stage.study.sampling
 
     def by_unit(derivative: np.ndarray) -> np.ndarray:
         return sampling.by_unit(derivative * sampling.weights)
 
-    keep = kind == "jackknife" or sampling.clustered
-    estimate, influence = _from_derivatives(stage, kind, stage.estimate(estimator.means), by_unit, keep)
+    keep = kind != "sandwich" or sampling.clustered
+    estimate, influence = _from_derivatives(stage, kind, stage.estimate(estimator.means), by_unit, of_means, keep)
     estimate.by_cluster = sampling.shared_with_other_subgroups(influence)
     return estimate, influence
 
@@ -101,10 +96,7 @@ def _from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) 
     variances = np.vecdot(slopes @ covariance, slopes)
     if own.fallback is not None and not (variances >= 0).all():
         return _from_own(stage, own.fallback, means)
-    estimate.errors = np.sqrt(np.maximum(variances, 0))
-    if (reference := _reference_of_difference(stage)) is not None:
-        pairs = np.stack(np.broadcast_arrays(slopes, np.eye(len(means))[reference]), axis=1)
-        estimate.with_reference = pairs @ covariance @ pairs.swapaxes(1, 2)
+    estimate.errors, estimate.covariance = np.sqrt(np.maximum(variances, 0)), covariance
     if own.draws is not None:
         estimate.use_draws(np.transpose(compare(list(own.draws.T), contrasts)))
     return estimate

@@ -46,9 +46,11 @@ def widen(stage: Stage, estimates: Sequence[tuple[Estimator, Estimate]]) -> None
     for estimator, estimate in candidates:
         variances, slopes = np.square(estimate.errors), values_and_slopes(estimate.means, stage.outcome.contrasts)[1]
         with suppress(PsformulaError):  # Without a working model there is nothing to widen by.
-            missed = assignments.missed(estimator, slopes, variances, estimate.kind == "sandwich")
+            missed = assignments.missed(estimator, slopes, variances)
             if missed.any():
                 estimate.widened, estimate.errors = True, np.sqrt(variances + missed)
+                if estimate.covariance is not None:
+                    estimate.covariance = estimate.covariance * (1 + missed / variances).max()
                 estimate.notes.append(Note("interval", WIDENED))
 
 
@@ -68,19 +70,18 @@ class Assignments:
         squares = np.square(self.weights)
         return bool((squares.max(axis=1) > LEAST_DOMINANCE * np.vecdot(squares, self.chances)).any())
 
-    def missed(self, estimator: Widenable, slopes: np.ndarray, variances: np.ndarray, sandwich: bool) -> np.ndarray:
+    def missed(self, estimator: Widenable, slopes: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """What to add to each comparison's variance, given its `slopes` in the levels' means; 0 if it is little."""
         baseline = estimator.baseline(self.stage)
         if baseline is None:
             return np.zeros(len(variances))
         outcomes = self._working_model(estimator.support.model == "implied")
         misfit = np.array([outcome - np.ravel(raw(fitted)) for outcome, fitted in zip(outcomes, baseline, strict=True)])
-        hidden = estimator.hidden_noise(self.stage) if sandwich else 0.0
-        missed = np.square(slopes) @ self._missed_noise(self._at_own_level(outcomes), hidden)
+        missed = np.zeros(len(variances))
         for k, (slope, variance) in enumerate(zip(slopes, variances, strict=True)):
             sizes = np.abs(self._influence(slope, misfit))
             squares = sizes * np.minimum(sizes, LARGE_INFLUENCE * np.sqrt(variance))
-            missed[k] += np.vdot(squares, self.chances) - self._at_own_level(squares).sum()
+            missed[k] = np.vdot(squares, self.chances) - self._at_own_level(squares).sum()
         return np.where(missed > LEAST_SHARE * variances, missed, 0)
 
     def _at_own_level(self, values: np.ndarray) -> np.ndarray:
@@ -110,15 +111,6 @@ class Assignments:
             if (size := added[arm] @ added[arm]) > 1e-12 * (residual[arm] @ residual[arm]):
                 return fitted[0] + residual[arm] @ added[arm] / size * added
         return fitted[0]
-
-    def _missed_noise(self, fitted: np.ndarray, hidden: np.ndarray | float) -> np.ndarray:
-        """For each level: the `hidden` noise, and what a binary outcome's risks imply beyond what its events show."""
-        y = self.stage.y[0]
-        missed = hidden * np.square(self.share * (y - fitted))
-        if self.stage.outcome.family.name == "binomial":
-            risk = fitted.clip(0, 1)
-            missed += np.square(self._at_own_level(self.weights)) * (risk * (1 - risk) - np.square(y - risk))
-        return np.add.reduceat(missed, self.study.exposure.bounds[:-1])
 
     def _influence(self, slope: np.ndarray, misfit: np.ndarray) -> np.ndarray:
         """What each row's misfit would add to a comparison, at each level."""

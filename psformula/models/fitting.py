@@ -43,6 +43,8 @@ class Fit:
     start: Start
     drift: np.ndarray | None = None
     find_free: Callable[[], np.ndarray | None] | None = None
+    #: Zeros to add to each row's own linear predictor, whose derivative corrects for leverage.
+    own_pull: Traced = None
 
     @property
     def free(self) -> np.ndarray | None:

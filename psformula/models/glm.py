@@ -1,6 +1,6 @@
 """The equations of a generalised linear model, with extra columns that may differ between replicates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -100,6 +100,17 @@ class GLM:
     def pearson(self, coef: np.ndarray) -> float:
         mean = self.family.inverse(self._shifted(self.index(coef)))
         return float((self.weights * (self.y - mean) ** 2 / self.family.variance(mean)).sum())
+
+    def linearised(self, coef: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """The residuals, and how much a move of the linear predictor takes from them."""
+        index = self._shifted(self.index(coef))
+        slope = self.family.slope(index, self.y)
+        return self.family.residual(index, self.y), lambda move: slope * move
+
+    def column_runs(self) -> Iterator[tuple[slice, np.ndarray]]:
+        n = self.weights.shape[1]
+        for rows, columns in [(slice(0, n), np.empty((0, n)))] if self.design is None else self.design.column_runs():
+            yield rows, np.concatenate([columns, *(np.broadcast_to(extra, (1, n))[:, rows] for extra in self.extras)])
 
     def pullback(self, coef: np.ndarray) -> Callable[[np.ndarray, list[int]], list[np.ndarray]]:
         """For the inputs in the order weights, y, offset, extras. A traced y needs a canonical link."""

@@ -1,6 +1,6 @@
 """Equations of a multinomial logit: by maximum likelihood, or so that the weights balance (CBPS)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -69,6 +69,17 @@ class Multinomial:
         coef = np.kron(np.log(share[1:] / share[0]), constant)[None]
         curvature = np.diag(share[1:]) - np.outer(share[1:], share[1:])
         return Start(coef, np.kron(curvature, gram)[None], size)
+
+    def linearised(self, coef: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """The residuals, of shape (K - 1, n), and how much a move of the log odds takes from them."""
+        probability = softmax(self.index(coef))
+        slope, levels = self.slopes(probability), range(len(self.observed) - 1)
+        return self.residual(probability)[0], lambda move: np.array(
+            [sum(slope(j, k)[0] * move[k] for k in levels) for j in levels]
+        )
+
+    def column_runs(self) -> Iterator[tuple[slice, np.ndarray]]:
+        return self.design.column_runs()
 
     def pullback(self, coef: np.ndarray) -> Callable[[np.ndarray, list[int]], list[np.ndarray]]:
         residual = self.residual(softmax(self.index(coef)))

@@ -4,7 +4,7 @@ The design of each exposure level is ``basis.T @ mix`` for one shared basis of c
 small matrix `mix`. So interactions with the exposure, and counterfactual designs, take no memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -181,6 +181,13 @@ class Design(Operator):
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         return reduce(add, (mix.T @ rows.gram(weights[:, run]) @ mix for run, rows, mix in self.blocks))
+
+    def column_runs(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """The matrix itself, a few rows at a time: which rows, and their columns, of shape (p, rows)."""
+        for run, rows, mix in self.blocks:
+            for chunk in _chunks(rows.matrix):
+                columns = mix.T @ rows.matrix[:, chunk]
+                yield slice(run.start + chunk.start, run.start + chunk.start + columns.shape[1]), columns
 
     def take(self, replicates: np.ndarray) -> "Design":
         """The design of some replicates."""

@@ -6,6 +6,8 @@ REFERENCES = {
     "groups in propensity-score matched samples. Statistics in Medicine 28, 3083-3107.",
     "Bang and Robins 2005": "Doubly robust estimation in missing data and causal inference models. "
     "Biometrics 61, 962-973.",
+    "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with multi-stage samples. "
+    "Survey Methodology 28, 169-181.",
     "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational "
     "studies. Biometrics 24, 295-313.",
     "Efron 1979": "Bootstrap methods: another look at the jackknife. Annals of Statistics 7, 1-26.",
@@ -18,6 +20,8 @@ REFERENCES = {
     "Journal of the American Statistical Association 99, 854-866.",
     "Kennedy, Ma, McHugh and Small 2017": "Non-parametric methods for doubly robust estimation of continuous "
     "treatment effects. Journal of the Royal Statistical Society B 79, 1229-1245.",
+    "Korn and Graubard 1998": "Confidence intervals for proportions with small expected number of positive counts "
+    "estimated from survey data. Survey Methodology 24, 193-201.",
     "Robins 1986": "A new approach to causal inference in mortality studies with a sustained exposure period. "
     "Mathematical Modelling 7, 1393-1512.",
     "Robins, Hernán and Brumback 2000": "Marginal structural models and causal inference in epidemiology. "
@@ -40,4 +44,6 @@ REFERENCES = {
     "Annals of Internal Medicine 167, 268-274.",
     "Wooldridge 2007": "Inverse probability weighted estimation for general missing data problems. Journal of "
     "Econometrics 141, 1281-1301.",
+    "Zou and Donner 2008": "Construction of confidence limits about effect measures: a general approach. Statistics "
+    "in Medicine 27, 1693-1702.",
 }

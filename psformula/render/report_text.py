@@ -15,6 +15,9 @@ from psformula.study.nuisance import BinaryModel, MultinomialModel, NormalModel
 
 _INFERENCE = {
     "sandwich": "the sandwich variance of the stacked equations of all models (Stefanski and Boos 2002)",
+    "bell_mccaffrey": "the stacked sandwich with a correction for leverage, and Student's t (Bell and McCaffrey 2002)",
+    "mover": "Jeffreys limits for each mean at its effective sample size (Korn and Graubard 1998), combined by MOVER "
+    "(Zou and Donner 2008)",
     "jackknife": "the jackknife, with every model refitted",
     "bootstrap": "percentiles of the bootstrap, with every model refitted (Efron 1979)",
     "bayesian_bootstrap": "percentiles of the Bayesian bootstrap (Rubin 1981)",
@@ -137,7 +140,9 @@ def methods(result: Findings) -> str:
         score = f"was estimated by maximum likelihood from the {name} {plan.formulas.propensity_text}"
     measure = "standardised differences (Austin 2009)" if plan.study.exposure.levels else "correlations with the dose"
     cited = [f"{label} ({e.citation})" if e.citation else label for label, e in part.estimators.items()]
-    by_kind = {e.kind: list(dict.fromkeys(k for k, other in estimates if other.kind == e.kind)) for _, e in estimates}
+    by_kind = {
+        e.method: list(dict.fromkeys(k for k, other in estimates if other.method == e.method)) for _, e in estimates
+    }
     commonest = max(by_kind, key=lambda kind: len(by_kind[kind]), default=None)
     intervals = [
         _INFERENCE[kind] + f" for {', '.join(labels)}" * (kind != commonest)

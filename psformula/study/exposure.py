@@ -88,6 +88,10 @@ class Exposure:
     def target(self, request: Request) -> Target:
         raise NotImplementedError
 
+    def loadings(self, weights: np.ndarray) -> list[np.ndarray]:
+        """For each arm, how far its rows' outcomes move a weighted estimate."""
+        return [weights[arm] / weights[arm].sum() for arm in self.arms]
+
 
 @dataclass(frozen=True, eq=False)
 class Dose(Exposure):
@@ -96,6 +100,11 @@ class Dose(Exposure):
     def at(self, point: Any) -> Values:
         doses = self.values.data + point.step if isinstance(point, Shift) else point
         return Values(np.ravel(np.asarray(doses, dtype=float)), "number")
+
+    def loadings(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Those of a slope."""
+        loadings = weights * (self.values.data - np.average(self.values.data, weights=weights))
+        return [loadings / np.abs(loadings).sum()]
 
     def target(self, request: Request) -> Target:
         estimand = request.estimand or "ATE"

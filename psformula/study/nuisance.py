@@ -61,16 +61,29 @@ class NormalModel(ParametricScore):
         return self.at(study, fit.coef, weights, Linearisation(study.propensity, fit, self.family))
 
     def at(self, study: Study, coef: Traced, weights: Traced, linearisation: Linearisation | None = None) -> DoseScore:
-        return DoseScore(study.propensity.index(coef), self.response(study), weights, linearisation)
+        return DoseScore(
+            study.propensity.index(coef, linearisation and linearisation.fit.own_pull),
+            self.response(study),
+            weights,
+            linearisation,
+        )
 
 
 class LevelModel(ParametricScore):
-    def probabilities(self, study: Study, coef: Traced) -> list[Traced]:
+    def probabilities(self, study: Study, coef: Traced, own_pull: Traced = None) -> list[Traced]:
         raise NotImplementedError
 
-    def at(self, study: Study, coef: Traced, weights: Traced, *known: Any) -> LevelScore:
+    def at(
+        self,
+        study: Study,
+        coef: Traced,
+        weights: Traced,
+        linearisation: Linearisation | None = None,
+        no_chance: Any = None,
+    ) -> LevelScore:
         """The score at any coefficients, such as posterior draws."""
-        return LevelScore(self.probabilities(study, coef), study.exposure, study.target, *known)  # type: ignore[arg-type]
+        probabilities = self.probabilities(study, coef, linearisation and linearisation.fit.own_pull)
+        return LevelScore(probabilities, study.exposure, study.target, linearisation, no_chance)  # type: ignore[arg-type]
 
     def fit(self, study: Study, fitter: Fitter, weights: Traced) -> LevelScore:
         fit = self._fitted(study, fitter, weights)
@@ -108,8 +121,8 @@ class BinaryModel(LevelModel):
     def response(self, study: Study) -> np.ndarray:
         return study.exposure.codes * 1.0
 
-    def probabilities(self, study: Study, coef: Traced) -> list[Traced]:
-        return binary_probabilities(study.propensity.index(coef), self.family)
+    def probabilities(self, study: Study, coef: Traced, own_pull: Traced = None) -> list[Traced]:
+        return binary_probabilities(study.propensity.index(coef, own_pull), self.family)
 
 
 class MultinomialModel(LevelModel):
@@ -127,8 +140,8 @@ class MultinomialModel(LevelModel):
         equations = Multinomial(study.propensity.observed, raw(weights), self.response(study))
         return fitter.fit(self, equations, [weights], lambda fit: self._failure(study, fit))
 
-    def probabilities(self, study: Study, coef: Traced) -> list[Traced]:
-        index = study.propensity.index(reshape(coef, (-1, study.propensity.observed.width)))
+    def probabilities(self, study: Study, coef: Traced, own_pull: Traced = None) -> list[Traced]:
+        index = study.propensity.index(reshape(coef, (-1, study.propensity.observed.width)), own_pull)
         return multinomial_probabilities(reshape(index, (len(coef), -1, study.n)))
 
 

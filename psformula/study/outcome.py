@@ -15,6 +15,7 @@ from psformula.formula.variables import evaluate, left_side
 from psformula.models.families import GAUSSIAN, LOGIT, POISSON, Family
 from psformula.notes import Note
 from psformula.study.contrasts import Contrasts
+from psformula.study.events import Events, by_skewness, of_amounts, of_counts
 from psformula.study.fitter import Store
 from psformula.study.outcome_models import OutcomeModels
 from psformula.study.request import Request
@@ -39,6 +40,8 @@ class Outcome:
     name: ClassVar[str]
     #: What each scale is called; None is that of `apo`.
     measures: ClassVar[dict[str | None, str]]
+    #: Whatever the sample.
+    limits_of_mean: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     #: Whether a ratio of its means is a ratio of risks, as an E-value needs.
     counts_events: ClassVar[bool] = True
     #: Whether a regression's predictions are the fitted values whose residuals it sums to 0.
@@ -60,6 +63,33 @@ class Outcome:
     def quantity(self) -> str:
         """What the table's numbers are."""
         return f"{self.measures[self.contrasts.scale]} {self.subject}"
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the most that an average of these rows can be."""
+        return float(self.y.min()), float(self.y.max())
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The least that a limit for a mean can be, and the span above that."""
+        return self.bounds[0], self.bounds[1] - self.bounds[0]
+
+    @property
+    def possible(self) -> tuple[float, float]:
+        """What the limits of a comparison cannot pass. Ratios are logarithms, and so are free."""
+        least, most = self.limits_of_mean
+        if self.contrasts.scale is None:
+            return least, most
+        is_difference = self.contrasts.scale == "difference" and self.contrasts.comparisons[0].labels[0] is not None
+        return (least - most, most - least) if is_difference else (-np.inf, np.inf)
+
+    def event_counts(self, weights: np.ndarray, arms: list[slice]) -> np.ndarray:
+        return self.events(weights, arms).number
+
+    def events(self, weights: np.ndarray, arms: list[slice]) -> Events:
+        floor, span = self.range
+        found = of_amounts((self.y[0] - floor) / span, weights, arms)
+        return found._replace(step=found.step * span)
 
     def on(self, study: Study) -> Self:
         outcome = self._taken(study.encoder.sorted(study.rows.numbers))
@@ -85,9 +115,13 @@ class Quantity(Outcome):
         None: "Average potential outcome of",
     }
 
+    def event_counts(self, weights: np.ndarray, arms: list[slice]) -> np.ndarray:
+        return by_skewness(self.y[0], weights, arms)
+
 
 class Event(Outcome):
     name = "binary"
+    bounds = limits_of_mean = (0.0, 1.0)
     measures = {
         "difference": "Risk difference for",
         "ratio": "Risk ratio for",
@@ -102,7 +136,7 @@ class Rate(Outcome):
 
     time: np.ndarray
 
-    name, predicts_as_fitted = "rate", False
+    name, predicts_as_fitted, limits_of_mean = "rate", False, (0.0, np.inf)
     measures = {"difference": "Rate difference for", "ratio": "Rate ratio for", None: "Standardised rate for"}
 
     @property
@@ -113,6 +147,18 @@ class Rate(Outcome):
 
     def _taken(self, rows: np.ndarray) -> Self:
         return replace(self, y=self.y[:, rows], time=self.time[:, rows])
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, float((self.y / self.time).max())
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """A rate has no upper bound: this one is far enough that its limits are those of a Poisson count."""
+        return 0.0, 1e6 * self.bounds[1]
+
+    def events(self, weights: np.ndarray, arms: list[slice]) -> Events:
+        return of_counts(self.y[0], self.time[0], weights, arms)
 
     @cached_property
     def person_time(self) -> Quantity:

@@ -52,7 +52,8 @@ class FittedRegression:
         """The linear predictor, less the offset, at `point` or at the observed exposure."""
         extras, coef = self.standard.of(extras), self.fit.coef
         if self.regressors is None or point is None:
-            return linear_predictor(self.regressors.observed if self.regressors else None, coef, extras)
+            index = linear_predictor(self.regressors.observed if self.regressors else None, coef, extras)
+            return index if point is not None or self.fit.own_pull is None else index + self.fit.own_pull
         design, undetermined = self.regressors.at(point), self.regressors.undetermined(point)
         if self.fit.free is not None:
             free = np.abs(linear_predictor(design, self.fit.free, extras)) > 1e-4

@@ -1,7 +1,8 @@
 """A model's columns as linear operators, at the observed exposure and at any other."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -135,10 +136,9 @@ class Regressors:
         speed *= self.sizes * [bool(column.parts) for column in self.columns]
         return [self.columns[k].name for k in np.argsort(-speed) if speed[k] > 1e-3 * speed.max()]
 
-    def index(self, coef: Traced) -> Traced:
-        """The linear predictor at the observed exposure, with the offset."""
-        index = self.observed.dot(coef)
-        return index if self.offset is None else index + self.offset
+    def index(self, coef: Traced, own_pull: Traced = None) -> Traced:
+        """The linear predictor at the observed exposure, with the offset and a fit's `own_pull`."""
+        return reduce(add, (term for term in (self.observed.dot(coef), self.offset, own_pull) if term is not None))
 
     @property
     def kept_columns(self) -> list[Column]:

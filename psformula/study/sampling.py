@@ -1,9 +1,10 @@
 """How the rows were sampled: their weights, and the units that are independent. Nothing else reads clusters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from psformula.errors import PsformulaError
 from psformula.study.rows import Rows
@@ -48,6 +49,33 @@ class Sampling:
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """Totals of `values`, of shape (k, n), within each unit."""
         return values if self._clusters is None else np.array([np.bincount(self._clusters, row) for row in values])
+
+    def is_one_unit(self, rows: slice) -> bool:
+        return rows.stop - rows.start == 1 if self._clusters is None else not np.ptp(self._clusters[rows])
+
+    def totals_in(self, rows: slice, values: np.ndarray) -> np.ndarray:
+        """Totals of the `values` of some rows, within each unit that has any of those rows."""
+        if self._clusters is None:
+            return values
+        return np.bincount(self._clusters[rows], values)[np.bincount(self._clusters[rows]) > 0]
+
+    def own_totals(self, values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+        """For each row, the totals of `values`, of shape (k, n), over its unit or over its unit's part of its group."""
+        if self._clusters is None:
+            return values
+        parts = self._clusters if groups is None else pd.factorize(groups * self.unit_count + self._clusters)[0]
+        return np.array([np.bincount(parts, row)[parts] for row in values])
+
+    def own_steps(self, matrix: np.ndarray, runs: Iterable[tuple[slice, np.ndarray]]) -> Iterator[np.ndarray]:
+        """For each run of rows and their vectors, of shape (p, rows): `matrix` times the total over each row's unit."""
+        if self._clusters is None:
+            return (matrix @ vectors for _, vectors in runs)
+        totals, places = np.zeros((len(matrix), self.unit_count)), []
+        for rows, vectors in runs:
+            places.append(clusters := self._clusters[rows])
+            totals += [np.bincount(clusters, row, self.unit_count) for row in vectors]
+        steps = matrix @ totals
+        return (steps[:, clusters] for clusters in places)
 
     def shared_with_other_subgroups(self, by_unit: np.ndarray) -> np.ndarray | None:
         """Totals by unit, laid out on the whole data's clusters. Without clusters, subgroups share nothing."""

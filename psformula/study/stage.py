@@ -9,8 +9,9 @@ import numpy as np
 from psformula.errors import PsformulaError, listing
 from psformula.models.families import Family
 from psformula.notes import Note
-from psformula.numerics.autodiff import Traced, mean, slice_totals, splice
+from psformula.numerics.autodiff import Traced, mean, raw, slice_totals, splice
 from psformula.study.fitter import Fitter, ReplicateFitter
+from psformula.study.leverage import CorrectedFitter, Leverage
 from psformula.study.prediction import FittedRegression, Population
 from psformula.study.regressors import Regressors
 from psformula.study.scores import Score
@@ -44,6 +45,7 @@ class Stage:
         self._design: dict[str, Any] = {}
         self._full: Stage | None = None
         self._fitter: Fitter | None = None
+        self._leverage: Leverage | None = None
 
     @property
     def full(self) -> "Stage":
@@ -56,16 +58,19 @@ class Stage:
         kind: Kind = "full",
         *,
         score_known: bool = False,
+        corrected: bool = False,
         score: Score | None = None,
         fitter: Fitter | None = None,
     ) -> Self:
         """This stage under other case weights: the full data's traced, or replicates.
 
-        With `score_known` the score does not depend on them. A `score` or the outcome's `fitter` replace its own.
+        With `score_known` the score does not depend on them. If `corrected`, their derivatives allow for leverage.
+        A `score` or the outcome's `fitter` replace its own.
         """
         stage = type(self)(self.study, self.outcome)
         stage.weights, stage.kind, stage._full, stage._fitter = weights, kind, self.full, fitter
         stage.design_weights = self.full.weights if score_known else weights
+        stage._leverage = Leverage(self.study.sampling, weights) if corrected else None
         stage._design = {} if score is None else {"score": score}
         return stage
 
@@ -73,6 +78,7 @@ class Stage:
         """A plain stage of another outcome, or of none, with these weights and this score."""
         stage = Stage(self.study, outcome)
         stage.weights, stage.design_weights, stage.kind = self.weights, self.design_weights, self.kind
+        stage._leverage = self._leverage
         stage._design, stage._full = self._design, self._full and self._full.of(outcome)
         return stage
 
@@ -80,7 +86,10 @@ class Stage:
         """Fits that do not read the outcome are `of_design`: the study keeps them for every outcome."""
         if self._fitter is not None and not of_design:
             return self._fitter
-        return (Fitter if self.kind == "full" else ReplicateFitter)((self.study if of_design else self.outcome).store)
+        store = (self.study if of_design else self.outcome).store
+        if self._leverage is not None:
+            return CorrectedFitter(store, self._leverage)
+        return Fitter(store) if self.kind == "full" else ReplicateFitter(store)
 
     @_shared
     def score(self) -> Any:
@@ -175,9 +184,21 @@ class Stage:
         """The outcome model's prediction for every row, at each level."""
         return [self.model.predict(point) for point in self.outcome.points]
 
+    @property
+    def fitted(self) -> Traced:
+        """The outcome model's prediction at each row's own level."""
+        return self.at_own_level(self.predictions) if self._leverage is None else self.model.predict()
+
     def average(self, values: Traced) -> Traced:
         """The mean over the target population."""
-        return mean(self.target, values)
+        return self.corrected(mean(self.target, values), self.target, values)
+
+    def corrected(self, means: Traced, weights: Traced, values: Traced, groups: np.ndarray | None = None) -> Traced:
+        """The `means` of `values`, in all rows or within `groups`, with this stage's correction for leverage if any."""
+        if self._leverage is None:
+            return means
+        groups = np.zeros(self.study.n, dtype=np.intp) if groups is None else groups
+        return self._leverage.of_means(means, weights, np.atleast_2d(raw(values)), groups)
 
     def standardised(self, regression: FittedRegression) -> list[Traced]:
         """The mean prediction over the target population, at each point."""
@@ -187,7 +208,8 @@ class Stage:
         return slice_totals(values, self.study.exposure.bounds)
 
     def arm_means(self, weights: Traced) -> list[Traced]:
-        return by_level(self.arm_totals(weights * self.y) / self.arm_totals(weights))
+        means = self.arm_totals(weights * self.y) / self.arm_totals(weights)
+        return by_level(self.corrected(means, weights, self.y, self.study.exposure.codes))
 
     def at_own_level(self, by_point: Sequence[Traced]) -> Traced:
         return splice(by_point, self.study.exposure.arms)

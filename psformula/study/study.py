@@ -89,6 +89,13 @@ class Study:
         return self.rows.table.index[self.rows.positions]
 
     @cached_property
+    def levels_of_one_unit(self) -> list[int]:
+        """Those whose rows are one, or all in one cluster."""
+        return [
+            level for level in range(len(self.exposure.levels)) if self.sampling.is_one_unit(self.exposure.arms[level])
+        ]
+
+    @cached_property
     def in_target(self) -> np.ndarray:
         """Which rows can belong to the target population."""
         return (self.exposure.codes == self.target.focal) | (self.target.focal is None)

@@ -91,3 +91,52 @@ def clustered(n, rng):
     baseline, effect = rng.standard_normal((2, site[-1] + 1))[:, site]
     z = rng.binomial(1, expit(x @ EXPOSURE_SLOPES[:2]))
     return frame(x, site=site, z=z, y=rng.normal(x.sum(axis=1) + baseline + (1 + effect) * z))
+
+
+def exposed_clusters(n, rng, exposed=3, uneven=False, event=False):
+    """Sixty sites, of which a few are exposed as a whole. The exposure adds 1, or 0.1 to a risk."""
+    shares = rng.dirichlet(np.full(60, 3.0)) if uneven else np.full(60, 1 / 60)
+    site = np.concatenate([np.repeat(np.arange(60), 3), rng.choice(60, n - 180, p=shares)])
+    x, z, level = rng.standard_normal((n, 2)), 1 * (site < exposed), 0.5 * rng.standard_normal(60)[site]
+    y = rng.random(n) < 0.1 * z + 0.8 * expit(x[:, 0] / 2 + level - 1) if event else rng.normal(z + x[:, 0] + level)
+    return frame(x, site=site, z=z, y=y * 1.0)
+
+
+@dataclass(frozen=True)
+class Revenue:
+    """About 96% zeros, and lognormal amounts; 5% are exposed. The exposure multiplies the `chance` and the `amount`."""
+
+    chance: float = 1.0
+    amount: float = 1.0
+    spread: float = 1.3
+
+    def __call__(self, n, rng):
+        x = rng.standard_normal((n, 2))
+        z = rng.binomial(1, expit(-3.1 + 0.5 * x[:, 0]))
+        buys = rng.random(n) < np.exp(-3.5 + 0.5 * x[:, 0]) * self.chance**z
+        return frame(x, z=z, y=buys * rng.lognormal(3, self.spread, n) * self.amount**z)
+
+    def truth(self, scale):
+        untreated, ratio = np.exp(-3.5 + 0.5**2 / 2 + 3 + self.spread**2 / 2), self.chance * self.amount
+        return ratio if scale == "ratio" else untreated * (ratio - 1)
+
+
+def rare_event(n, rng, risk=0.015, ratio=1.0):
+    """A fifth are exposed, which multiplies a mean `risk` by `ratio`. As a rate, it is for each of `years`."""
+    x, years = rng.standard_normal((n, 2)), rng.uniform(0.5, 1.5, n)
+    z = rng.binomial(1, expit(-1.4 + 0.3 * x[:, 0]))
+    chance = risk * ratio**z * np.exp(0.3 * x[:, 0] - 0.3**2 / 2)
+    return frame(x, z=z, y=1 * (rng.random(n) < chance), years=years, events=rng.poisson(years * chance))
+
+
+def odd_dose(n, rng, shape):
+    """A dose that is not normal around its mean. Each unit adds 0.5."""
+    x = rng.standard_normal((n, 2))
+    z = {
+        "count": lambda: rng.poisson(np.exp(0.8 + 0.25 * x[:, 0])),
+        "large count": lambda: rng.poisson(np.exp(3 + 0.06 * x[:, 0])),
+        "skewed": lambda: rng.lognormal(0.15 * x[:, 0], 0.5),
+        "heavy-tailed": lambda: 0.3 * x[:, 0] + rng.standard_t(6, n),
+        "uniform": lambda: 0.3 * x[:, 0] + rng.uniform(-2, 2, n),
+    }[shape]()
+    return frame(x, z=z * 1.0, y=rng.normal(0.5 * z + 3 * x[:, 0]))

@@ -87,8 +87,7 @@ def test_the_jackknife_leaves_out_each_cluster(data):
     data = data.assign(site=data["site"] % 12)
     left_out = np.array([fit(data[data["site"] != site], estimators=SMOOTH)[:, 0] for site in range(12)])
     with pytest.warns(psf.PsformulaWarning, match="Only 12 clusters"):
-        table = psf.ate("t ~ x + v + g", "y ~ t", data, estimators=SMOOTH, cluster="site").tidy()
-    assert set(table["inference"]) == {"jackknife"}
+        table = psf.ate("t ~ x + v + g", "y ~ t", data, estimators=SMOOTH, cluster="site", inference="jackknife").tidy()
     assert_same(table["std_error"], np.sqrt(11) * left_out.std(axis=0), 1e-6)
     assert_same((table["conf_high"] - table["estimate"]) / table["std_error"], [2.200985] * len(SMOOTH), 1e-6)
 
@@ -156,7 +155,7 @@ def test_ratios_are_tested_on_the_log_scale(data, scale):
 
 
 def test_auto_leaves_the_sandwich_on_thin_data():
-    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(80), estimators=SMOOTH).tidy()["inference"]) == {"jackknife"}
+    assert set(psf.ate("t ~ x + v", "y ~ t", cohort(80), estimators=SMOOTH).tidy()["inference"]) == {"bell_mccaffrey"}
     assert set(psf.ate("t ~ x + v", "y ~ t", cohort(1500), estimators=SMOOTH).tidy()["inference"]) == {"sandwich"}
 
 

@@ -1,4 +1,4 @@
-"""What `inference="auto"` does where the sandwich and the jackknife are too narrow, or too wide."""
+"""What `inference="auto"` does where a sample lacks its heaviest rows, and for strata and matches."""
 
 from functools import partial
 
@@ -17,15 +17,20 @@ SCORE, U = f"z ~ {RIGHT}", ["u1", "u2", "u3", "u4"]
 
 
 def hard(seed, n=1000):
-    """Kang and Schafer's data, with a third level, sampling weights, the true score and a rare event."""
+    """Kang and Schafer's data, with a third level, sampling weights and the true score."""
     data, rng = psf.datasets.kang_schafer(n, seed), np.random.default_rng([seed, 1])
     index = data[U] @ [-1, 0.5, -0.25, -0.1]
     return data.assign(
         arm=(np.outer(index, [0, 0.8, -0.4]) + rng.gumbel(size=(n, 3))).argmax(axis=1),
         w=rng.uniform(0.5, 2, n),
         e=expit(index),
-        event=rng.binomial(1, expit(data["u1"] / 2 - 3.5)),
     )
+
+
+def unwidened(call, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr("psformula.inference.widening.LEAST_SHARE", np.inf)
+        return call().tidy()
 
 
 def missed_by_hand(data, z, y, error, estimand="ATE", link="logit", scores=None, weights=None, **_):
@@ -60,9 +65,6 @@ def missed_by_hand(data, z, y, error, estimand="ATE", link="logit", scores=None,
         influence -= case * np.einsum("jkn,j->kn", slopes, np.linalg.solve(-model.hessian(coef), covariance))
     squares = np.minimum(influence**2, 0.6 * error * np.abs(influence))
     missed = (p * squares).sum() - squares[level, rows].sum()
-    if y == "event":
-        risk = fitted[level, rows].clip(0, 1)
-        missed += (signs * w)[level, rows] ** 2 @ (risk * (1 - risk) - (outcome - risk) ** 2)
     return missed if missed > error**2 / 4 else 0
 
 
@@ -74,20 +76,22 @@ def missed_by_hand(data, z, y, error, estimand="ATE", link="logit", scores=None,
         ("z", "y", {"link": "probit"}),
         ("z", "y", {"weights": "w"}),
         ("z", "y", {"scores": "e", "estimand": "ATT"}),
-        ("z", "event", {}),
         ("arm", "y", {"exposure": "multi"}),
         ("arm", "y", {"exposure": "multi", "estimand": "ATT", "focal": 1}),
     ],
 )
-def test_the_widened_error_follows_its_formula(z, y, options):
+def test_the_widened_error_follows_its_formula(z, y, options, monkeypatch):
     widened = []
     for seed in range(10):
         call = partial(psf.ate, f"{z} ~ {RIGHT}", f"{y} ~ {z}", data := hard(seed), estimators="ipw", **options)
         row = call().tidy().iloc[0]
-        plain = call(inference=row["inference"].removeprefix("widened_")).tidy()["std_error"][0]
+        plain_row = unwidened(call, monkeypatch).iloc[0]
+        plain = plain_row["std_error"]
         widened.append(missed := missed_by_hand(data, z, y, plain, **options))
         assert_same(row["std_error"], np.sqrt(plain**2 + missed), 1e-6)
-        assert_same(row["conf_high"] - row["estimate"], 1.959964 * row["std_error"], 1e-6)
+        assert_same(
+            row["conf_high"] - row["estimate"], (plain_row["conf_high"] - row["estimate"]) / plain * row["std_error"]
+        )
     assert any(widened) and not all(widened)
 
 
@@ -100,7 +104,7 @@ def test_widening_restores_coverage_in_kang_and_schafers_design():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_widening_ignores_row_order_units_labels_and_the_other_rows_of_the_table(seed):
+def test_widening_ignores_row_order_units_labels_and_the_other_rows_of_the_table(seed, monkeypatch):
     data, formulas = hard(seed), (SCORE, f"y ~ z + {WRONG}")
     table = psf.ate(*formulas, data).tidy().set_index("estimator")
     changed = data.sample(frac=1, random_state=0).assign(z=lambda d: 1 - d["z"], y=lambda d: 1e3 * d["y"])
@@ -111,7 +115,7 @@ def test_widening_ignores_row_order_units_labels_and_the_other_rows_of_the_table
         assert_same(numbers(psf.ate(*formulas, data, estimators=name))[0, 1], table.loc[name, "std_error"])
     widened, plain = (
         table["inference"].str.startswith("widened_"),
-        numbers(psf.ate(*formulas, data, inference="sandwich")),
+        unwidened(partial(psf.ate, *formulas, data), monkeypatch)[["estimate", "std_error"]].to_numpy(),
     )
     assert_same(table["estimate"], plain[:, 0])
     assert_same(table["std_error"][~widened], plain[~widened, 1])
@@ -138,7 +142,7 @@ def test_small_strata_get_the_unbiased_variance_of_their_means():
     within = (cells.var() / cells.size()).sum() / 200**2
     between = cells.mean().unstack().diff(axis=1)[True].var() / 2000
     call = partial(psf.ate, "z ~ 1", "y ~ z", data, scores="e", estimators=psf.Stratification(200))
-    assert numbers(call(inference="jackknife"))[0, 1] ** 2 == pytest.approx(within + between, rel=0.03)
+    assert numbers(call())[0, 1] ** 2 == pytest.approx(within + between, rel=0.03)
     assert numbers(call(inference="sandwich"))[0, 1] ** 2 < 0.75 * (within + between)
 
 

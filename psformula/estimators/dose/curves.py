@@ -34,14 +34,14 @@ class RegressionCurve(Regression):
 
 
 class IPWCurve(IPW):
-    support = Support(DOSE, model="marginal", weighting="inverse")
+    support = Support(DOSE, model="marginal", weighting="inverse", needs_density=True)
 
     def means(self, stage: Stage) -> list[Traced]:
         return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal, self.case_weights(stage)))
 
 
 class WeightedRegressionCurve(WeightedRegression):
-    support = replace(WeightedRegression.support, exposures=DOSE)
+    support = replace(WeightedRegression.support, exposures=DOSE, needs_density=True)
 
     def means(self, stage: Stage) -> list[Traced]:
         return stage.standardised(self.model(stage))

@@ -16,7 +16,7 @@ CURVE_NODES = 24
 
 
 class AIPWCurve(AIPW):
-    support = replace(AIPW.support, exposures=DOSE)
+    support = replace(AIPW.support, exposures=DOSE, needs_density=True)
     citation = "Kennedy, Ma, McHugh and Small 2017"
 
     def means(self, stage: Stage) -> list[Traced]:

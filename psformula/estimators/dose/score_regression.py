@@ -32,7 +32,7 @@ class MeanScoreRegression(PSRegression):
 
 
 class DensityScoreRegression(PSRegression):
-    support = replace(PSRegression.support, exposures=DOSE)
+    support = replace(PSRegression.support, exposures=DOSE, needs_density=True)
 
     @property
     def suits_options(self) -> bool:
@@ -61,7 +61,7 @@ class HiranoImbens(Conventional):
     """
 
     name = "hirano_imbens"
-    support = Support(DOSE, model="written")
+    support = Support(DOSE, model="written", needs_density=True)
     citation = "Hirano and Imbens 2004"
 
     def means(self, stage: Stage) -> list[Traced]:

@@ -92,6 +92,9 @@ class LevelMatching(Matching, ImpliesWeights):
     def implied_weights(self, stage: Stage) -> np.ndarray:
         return self.found(stage).weights
 
+    def rows_used(self, stage: Stage) -> int:
+        return int(np.count_nonzero(self.implied_weights(stage)))
+
     def remarks(self, stage: Stage) -> Remarks:
         study, found, notes = stage.study, self.found(stage), self.method_notes(stage)
         if unmatched := int(found.target.sum() - found.matched.sum()):

@@ -11,6 +11,7 @@ from psformula.study.stage import Stage
 class Cells(NamedTuple):
     """Each stratum's total `weights` by level, of shape (R, strata, K), and its `target` weight."""
 
+    stage: Stage
     codes: np.ndarray
     case_weights: Traced
     weights: Traced
@@ -21,11 +22,12 @@ class Cells(NamedTuple):
         count, exposure = int(strata.max()) + 1, stage.study.exposure
         codes = strata * len(exposure.arms) + exposure.codes
         totals = reshape(group_totals(weights, codes, count * len(exposure.arms)), (-1, count, len(exposure.arms)))
-        return cls(codes, weights, totals, group_totals(stage.target, strata, count))
+        return cls(stage, codes, weights, totals, group_totals(stage.target, strata, count))
 
     def means(self, y: np.ndarray) -> Traced:
         sums = group_totals(self.case_weights * y, self.codes, raw(self.weights)[0].size)
-        return reshape(sums, self.weights.shape) / (self.weights + (raw(self.weights) == 0))
+        means = reshape(sums, self.weights.shape) / (self.weights + (raw(self.weights) == 0))
+        return self.stage.corrected(means, self.case_weights, y, self.codes)
 
     def complete(self) -> "Cells":
         """With no target weight on strata that lack a level."""

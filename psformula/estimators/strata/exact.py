@@ -66,6 +66,9 @@ class Exact(Stratifies, ImpliesWeights):
             columns.append([f"{variable.expression.unwrapped.column or variable.label} = {label_of(v)}" for v in shown])
         return [", ".join(column[k] for column in columns) for k in range(len(rows))]
 
+    def rows_used(self, stage: Stage) -> int:
+        return int(np.count_nonzero(self.implied_weights(stage)))
+
     def remarks(self, stage: Stage) -> Remarks:
         lost = int(((self.implied_weights(stage) == 0) & (raw(stage.target)[0] > 1e-8)).sum())
         if not lost:

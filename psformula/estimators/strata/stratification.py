@@ -13,10 +13,9 @@ from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw
 from psformula.numerics.ranking import merged, quantile_strata
 from psformula.study.exposure import Binary, MultiValued
-from psformula.study.stage import Stage, by_level, per_outcome, per_study
+from psformula.study.stage import Stage, by_level, per_study
 
 LEAST_PER_ARM = 2
-SMALL_DATA = 1000
 
 
 @dataclass(frozen=True)
@@ -76,23 +75,6 @@ def _score_strata(stage: Stage, level: int, count: int, replicate: int | None = 
 _full_strata = per_study(_score_strata)
 
 
-@per_outcome
-def _jackknife_outcome(stage: Stage, level: int, count: int) -> np.ndarray:
-    """The outcome for the jackknife to average within strata.
-
-    Leaving rows out of a cell of m overstates the variance of its mean by m / (m - 1), unless that also takes weight
-    from their stratum. Cells are small, so outcomes are drawn towards their cell's mean by just enough to cancel the
-    excess. In small data it is kept, since it offsets the bias of their wide strata.
-    """
-    if stage.study.n < SMALL_DATA:
-        return stage.y
-    strata, in_target = _full_strata(stage, level, count), stage.study.in_target
-    cells = Cells.of(stage, strata, stage.weights)
-    means = cells.means(stage.y).ravel()[cells.codes]
-    weight_kept = 1 - in_target / np.bincount(strata, in_target)[strata]
-    return means + (stage.y - means) * np.fmin(np.sqrt(1 - 1 / np.bincount(cells.codes))[cells.codes] / weight_kept, 1)
-
-
 class LevelStrata(Stratification, ImpliesWeights, Widenable):
     support = replace(Stratification.support, exposures=(Binary,))
 
@@ -110,8 +92,9 @@ class LevelStrata(Stratification, ImpliesWeights, Widenable):
 
     @staticmethod
     def _in_fixed_strata(stage: Stage, level: int, count: int) -> Traced:
-        y = _jackknife_outcome(stage, level, count) if stage.kind == "jackknife" else stage.y
-        return Cells.of(stage, _full_strata(stage, level, count), stage.weights * score_correction(stage)).average(y)
+        return Cells.of(stage, _full_strata(stage, level, count), stage.weights * score_correction(stage)).average(
+            stage.y
+        )
 
     @staticmethod
     def _restratified(stage: Stage, level: int, count: int) -> np.ndarray:
@@ -138,13 +121,6 @@ class LevelStrata(Stratification, ImpliesWeights, Widenable):
     def baseline(self, stage: Stage) -> list[np.ndarray] | None:
         """Only small strata amount to weighting by the score."""
         return self.stratum_means(stage) if self.strata is None else None
-
-    def hidden_noise(self, stage: Stage) -> np.ndarray:
-        """The residuals of a cell of m rows show only (m - 1) / m of their variance."""
-        by_arm = (
-            strata[arm] for (strata, _), arm in zip(self._by_level(stage), stage.study.exposure.arms, strict=True)
-        )
-        return np.square(self.implied_weights(stage)) / np.concatenate([np.bincount(own)[own] for own in by_arm])
 
 
 class MultiValuedStrata(LevelStrata):
