@@ -90,8 +90,8 @@ def simulate(
     Simulation
         A DataFrame with a row for each analysis, size, estimator and contrast: `bias`, `sd`, `rmse` and
         `coverage`, each with its Monte Carlo error (Morris, White and Crowther 2019); the mean standard
-        error; and how many data sets gave an estimate, failed, or were marked as not to be trusted. Its
-        `replicates_table` holds every single estimate.
+        error and width; and how many data sets gave an estimate, failed, or were marked as not to be trusted.
+        Its `replicates_table` holds every single estimate.
 
     Examples
     --------
@@ -237,6 +237,7 @@ def _summary(key: tuple[Any, ...], rows: pd.DataFrame, replicates: int) -> dict[
             "coverage": coverage,
             "coverage_mcse": np.sqrt(coverage * (1 - coverage) / len(bounded)),
             "mean_std_error": bounded["std_error"].mean(),
+            "mean_width": (bounded["conf_high"] - bounded["conf_low"]).mean(),
             "replicates": count,
             "failed": replicates - count,
             "marked": int(found["marked"].sum()),

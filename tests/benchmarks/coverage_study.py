@@ -24,6 +24,7 @@ SCORE_ONLY = ["stratification", "matching", "ps_regression", "g_estimation", "ip
 DOUBLY_ROBUST = ["aipw", "bang_robins", "weighted_regression", "tmle"]
 ESTIMATORS = ["regression", *SCORE_ONLY, *DOUBLY_ROBUST]
 SHORT = ["regr", "strat", "match", "ps_reg", "g_est", "ipw", "ipw_ht", "aipw", "bang", "w_reg", "tmle"]
+PICTURED = ("Good overlap", "Poor overlap", "Rare exposure", "Kang and Schafer", "Awkward outcomes")
 KINDS = ("sandwich", "jackknife", "bootstrap", "bayesian_bootstrap")
 
 
@@ -36,6 +37,7 @@ class Cell(NamedTuple):
     analyses: Any
     truth: Any
     valid: list[str] = ESTIMATORS
+    sizes: tuple[int, ...] = SIZES
 
 
 def binary_cell(group, name, design, estimand):
@@ -76,6 +78,37 @@ def cells():
                 partial(psf.ate, FOUR, "y ~ z", estimand=estimand),
             )
             yield Cell("Awkward outcomes", f"{outcome}, {estimand}", design, analysis, 1, robust)
+    yield from scarce_cells()
+
+
+def scarce_cells():
+    """Few clusters, few events, a skewed outcome and doses that are not normal."""
+    call = partial(psf.ate, "z ~ x1 + x2", "y ~ z")
+
+    def cell(group, name, design, truth, *sizes, valid=ESTIMATORS, **options):
+        return Cell(group, name, design, partial(call, **options), truth, valid, sizes)
+
+    for count in (2, 3, 5, 10, 30):
+        design = partial(designs.exposed_clusters, exposed=count)
+        yield cell("Few clusters", f"{count} of 60 exposed", design, 1, 2400, cluster="site")
+    uneven = partial(designs.exposed_clusters, exposed=5, uneven=True)
+    yield cell("Few clusters", "5 of 60, uneven, ATT", uneven, 1, 2400, cluster="site", estimand="ATT")
+    binary = partial(designs.exposed_clusters, event=True)
+    yield cell("Few clusters", "3 of 60, binary outcome", binary, 0.1, 2400, cluster="site")
+    effects = {"no effect": {}, "twice the chance": {"chance": 2}, "twice the amount": {"amount": 2}}
+    for name, effect in (effects | {"half the amount": {"amount": 0.5}}).items():
+        design = designs.Revenue(**effect)
+        yield cell("Revenue", name, design, design.truth("difference"), 10_000, 50_000)
+    yield cell("Revenue", "1.5 times the amount, ratio", designs.Revenue(amount=1.5), 1.5, 10_000, scale="ratio")
+    for name, ratio in (("no effect", 1), ("three times the risk", 3), ("0.3 times the risk", 0.3)):
+        yield cell("Few events", name, partial(designs.rare_event, ratio=ratio), 0.015 * (ratio - 1), 650, 2000)
+    doubled, rate = partial(designs.rare_event, ratio=2), ("z ~ x1 + x2", "events ~ z + offset(log(years))")
+    yield cell("Few events", "twice the risk, ratio", doubled, 2, 650, 2000, scale="ratio")
+    yield Cell("Few events", "twice the rate", doubled, rate, 0.015, sizes=(650, 2000, 20_000))
+    valid = ["regression", "stratification", "matching", "ps_regression", "g_estimation"]
+    for shape in ("count", "large count", "skewed", "heavy-tailed", "uniform"):
+        design = partial(designs.odd_dose, shape=shape)
+        yield cell("Doses that are not normal", shape, design, 0.5, 200, 2000, valid=valid, exposure="continuous")
 
 
 def remedies():
@@ -101,11 +134,31 @@ def run(cell, n, replicates, cache):
     )
     found = study.tidy().assign(group=cell.group, name=cell.name, valid=study["estimator"].isin(cell.valid))
     rows = study.replicates_table
-    for word in ("jackknife", "widened"):
+    for word in ("bell", "mover", "widened"):
         found[word] = found["estimator"].map(rows["inference"].str.contains(word).groupby(rows["estimator"]).sum())
+    sound = rows[~rows["marked"]].dropna(subset="conf_low")
+    covered = (sound["conf_low"] <= sound["truth"]) & (sound["truth"] <= sound["conf_high"])
+    found["unmarked_coverage"] = found["estimator"].map(covered.groupby(sound["estimator"]).mean())
+    found["width"] = found["estimator"].map(
+        rows.groupby("estimator").apply(relative_width, cell.name.endswith("ratio"))
+    )
     if path:
         found.to_csv(path, index=False)
     return found
+
+
+def relative_width(rows, is_ratio):
+    """The mean width, over 3.92 standard deviations of the estimates. Ratios are taken as logarithms."""
+    numbers = rows[["estimate", "conf_low", "conf_high"]].dropna()
+    with np.errstate(divide="ignore"):
+        numbers = (np.log(numbers) if is_ratio else numbers).replace([np.inf, -np.inf], np.nan).dropna()
+    return (numbers["conf_high"] - numbers["conf_low"]).mean() / (3.92 * numbers["estimate"].std())
+
+
+def entry(row):
+    if np.isnan(row.coverage):
+        return ""
+    return f"{100 * row.coverage:.1f} *{row.width:.1f}*" if row.valid else f"({100 * row.coverage:.0f})"
 
 
 def coverage_tables(study):
@@ -113,15 +166,12 @@ def coverage_tables(study):
         lines = []
         for (name, n), cell in rows.groupby(["name", "n"], sort=False):
             by_name = cell.set_index("estimator").reindex(ESTIMATORS)
-            texts = [
-                "" if np.isnan(r.coverage) else ("{:.1f}" if r.valid else "({:.0f})").format(100 * r.coverage)
-                for r in by_name.itertuples()
-            ]
+            texts = list(map(entry, by_name.itertuples()))
             ipw = by_name.loc["ipw"]
-            shares = [f"{100 * ipw[key] / ipw['replicates']:.0f}" for key in ("jackknife", "widened", "marked")]
+            shares = [f"{100 * ipw[key] / ipw['replicates']:.0f}" for key in ("bell", "mover", "widened", "marked")]
             lines.append([name, f"{n:,}", *texts, *shares, f"{by_name['failed'].max():.0f}"])
         yield f"### {group}"
-        yield table(["cell", "rows", *SHORT, "jack.", "wide", "marked", "failed"], lines)
+        yield table(["cell", "rows", *SHORT, "BM", "MOVER", "wide", "marked", "failed"], lines)
 
 
 def remedy_table(study):
@@ -134,7 +184,7 @@ def remedy_table(study):
 
 
 def picture(study):
-    groups = list(study[study["valid"]].groupby("group", sort=False))
+    groups = list(study[study["valid"] & study["group"].isin(PICTURED)].groupby("group", sort=False))
     figure = Figure(figsize=(11, 4.4), layout="constrained")
     for ax, (group, rows) in zip(figure.subplots(1, len(groups), sharey=True, sharex=True), groups, strict=True):
         ax.axvspan(93, 97, color="0.9")
@@ -183,7 +233,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
 
     def run_all(chosen):
-        return pd.concat([run(cell, n, options.replicates, options.cache) for cell in chosen for n in SIZES])
+        return pd.concat([run(cell, n, options.replicates, options.cache) for cell in chosen for n in cell.sizes])
 
     study = run_all(cells()).query("estimator in @ESTIMATORS")
     study.loc[study["replicates"] < options.replicates / 10, "coverage"] = np.nan
