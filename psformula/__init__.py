@@ -1,7 +1,7 @@
 """Propensity-score analysis from two formulas: every estimator side by side, each with an honest interval."""
 
 from psformula import datasets
-from psformula.api import apo, ate, evalue, propensity
+from psformula.api import apo, ate, compare, evalue, propensity
 from psformula.errors import PsformulaError, PsformulaWarning
 from psformula.estimators.bayesian import CutFeedback, Joint, TwoStep
 from psformula.estimators.doubly_robust import BangRobins
@@ -9,7 +9,8 @@ from psformula.estimators.matching.estimator import Matching
 from psformula.estimators.score_regression import PSRegression
 from psformula.estimators.strata.stratification import Stratification
 from psformula.estimators.weighting import IPW
-from psformula.results.diagnostics import Balance, Overlap
+from psformula.results.comparison import Comparison
+from psformula.results.diagnostics import Balance, Overlap, Table1
 from psformula.results.matched import MatchedSample
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
@@ -20,6 +21,9 @@ __all__ = [
     "IPW",
     "Balance",
     "BangRobins",
+    "Comparison",
+    "Table1",
+    "compare",
     "CutFeedback",
     "Joint",
     "MatchedSample",

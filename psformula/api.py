@@ -1,21 +1,24 @@
 """The front door."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from psformula.analysis.comparison import SideBySide
 from psformula.analysis.findings import Findings, tabulate
 from psformula.analysis.run import analyse
 from psformula.diagnostics import sensitivity
-from psformula.errors import is_number, require, require_choice, require_positive
+from psformula.errors import is_number, label_of, require, require_choice, require_positive
 from psformula.estimators.catalogue import Choice
 from psformula.formula.scope import caller_names
 from psformula.notes import warn_of
+from psformula.render.labels import require_known
+from psformula.results.comparison import Comparison
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
-from psformula.study.request import SCALES, ExposureKind, Inference, Link, Request, Scale, Trim
+from psformula.study.request import SCALES, Estimand, ExposureKind, Inference, Link, Request, Scale, Trim
 
 
 def ate(
@@ -24,7 +27,7 @@ def ate(
     data: Any = None,
     *,
     estimators: Choice = None,
-    estimand: str | None = None,
+    estimand: Estimand | None = None,
     scale: Scale = "difference",
     family: Any = None,
     event: Any = None,
@@ -38,6 +41,7 @@ def ate(
     cluster: str | None = None,
     by: str | None = None,
     trim: Trim | None = None,
+    labels: Mapping[Any, str] | None = None,
     inference: Inference = "auto",
     draws: int | None = None,
     seed: int | None = None,
@@ -82,7 +86,9 @@ def ate(
         Known scores in place of fitted ones: a column name, an array or one number. Several levels need
         a column each; for a dose, give its expected value. A dict such as ``{"drug": "p"}`` names their levels.
     weights, cluster, by : str, optional
-        Columns of sampling weights, cluster labels and subgroups.
+        Columns of sampling weights, cluster labels and subgroups. `by` may be an expression, as in ``"I(age > 65)"``.
+    labels : dict, optional
+        Display names for every table, plot and report: of columns, estimators, and levels such as ``"treat = 1"``.
     trim : (float, float) or "crump", optional
         Drop the rows with scores outside these limits, and refit.
     inference : {"auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"}
@@ -116,7 +122,7 @@ def apo(
     data: Any = None,
     *,
     estimators: Choice = None,
-    estimand: str | None = None,
+    estimand: Estimand | None = None,
     family: Any = None,
     event: Any = None,
     link: Link | None = None,
@@ -128,6 +134,7 @@ def apo(
     cluster: str | None = None,
     by: str | None = None,
     trim: Trim | None = None,
+    labels: Mapping[Any, str] | None = None,
     inference: Inference = "auto",
     draws: int | None = None,
     seed: int | None = None,
@@ -157,7 +164,7 @@ def propensity(
     formula: str,
     data: Any,
     *,
-    estimand: str | None = None,
+    estimand: Estimand | None = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     reference: Any = None,
@@ -167,6 +174,7 @@ def propensity(
     cluster: str | None = None,
     by: str | None = None,
     trim: Trim | None = None,
+    labels: Mapping[Any, str] | None = None,
 ) -> Propensity:
     """Fit the score without seeing the outcome, to check and repair it first. The options are those of `ate`.
 
@@ -180,8 +188,45 @@ def propensity(
     """
     options = {name: value for name, value in locals().items() if name not in ("formula", "data")}
     design = analyse(Request.checked(propensity=formula, **options), data, caller_names())
+    require_known(labels or {}, [design])
     warn_of(design.notes)
     return Propensity(design)
+
+
+def compare(
+    results: Mapping[Any, Result],
+    *,
+    estimators: str | Sequence[str] | None = None,
+    layout: Literal["rows", "columns"] | None = None,
+    labels: Mapping[Any, str] | None = None,
+) -> Comparison:
+    """Outcomes, scales, specifications or subgroup analyses in one table and one forest plot.
+
+    Parameters
+    ----------
+    results : dict
+        From each analysis's name to its result.
+    estimators : str or list of str, optional
+        The rows to show, or ``"all"``. By default each result's primary one.
+    layout : {"rows", "columns"}, optional
+        A line for each analysis and subgroup, with N, events and the p for interaction; or a column for each, with
+        errors in parentheses. By default columns, if all are of one quantity and none has subgroups.
+
+    Examples
+    --------
+    >>> import psformula as psf
+    >>> design = psf.propensity("qsmk ~ sex + age + wt71", psf.datasets.nhefs())
+    >>> both = psf.compare({"Weight": psf.ate(design, "wt82_71 ~ qsmk"), "Death": psf.ate(design, "death ~ qsmk")})
+    >>> both.tidy().query("primary")["analysis"].tolist()
+    ['Weight', 'Death']
+    """
+    valid = isinstance(results, Mapping) and all(isinstance(result, Result) for result in results.values())
+    require(valid and bool(results), "results", type(results).__name__, 'a dict of results, as in {"Death": result}')
+    if layout is not None:
+        require_choice("layout", layout, ("rows", "columns"))
+    analyses = {label_of(name): result._findings for name, result in results.items()}
+    require(len(analyses) == len(results), "results", list(results), "names that print differently")
+    return Comparison(SideBySide.of(analyses, estimators), layout, labels)
 
 
 def evalue(
@@ -222,4 +267,6 @@ def evalue(
 def _findings(propensity: Any, data: Any, caller: Mapping[str, Any], **options: Any) -> Findings:
     require(options["outcome"] is not None, "outcome", None, 'a formula such as "y ~ treat"')
     design = propensity._analysis if isinstance(propensity, Propensity) else None
-    return tabulate(analyse(Request.checked(propensity=propensity, **options), data, caller, design))
+    analysis = analyse(Request.checked(propensity=propensity, **options), data, caller, design)
+    require_known(options["labels"] or {}, [analysis])
+    return tabulate(analysis)

@@ -94,6 +94,11 @@ class Findings:
         return self.scale not in (None, "difference")
 
     @property
+    def null(self) -> float | None:
+        """The value that means no effect."""
+        return None if self.scale is None else float(self.is_ratio)
+
+    @property
     def conf_level(self) -> float:
         return float(self.analysis.plan.request.conf_level)
 

@@ -20,7 +20,7 @@ from psformula.estimators.matching.estimator import LevelMatching
 from psformula.estimators.matching.nearest import Pairs
 from psformula.formula.expression import Expression
 from psformula.formula.scope import Scope
-from psformula.formula.syntax import parse_right_side
+from psformula.formula.syntax import RightSide, parse_right_side
 from psformula.formula.tokens import without_comments
 from psformula.notes import Note
 from psformula.study.rates import stage_of
@@ -53,7 +53,7 @@ def _by_row(analysis: Analysis, compute: Callable[[Part, Stage], np.ndarray]) ->
 
 
 @np.errstate(all="ignore")
-def _stacked(analysis: Analysis, compute: Callable[[Part, Stage], pd.DataFrame]) -> pd.DataFrame:
+def stacked(analysis: Analysis, compute: Callable[[Part, Stage], pd.DataFrame]) -> pd.DataFrame:
     """Each subgroup's table, one under another."""
     tables, by = [(part.value, compute(part, stage)) for part, stage in analysis.stages()], by_column(analysis)
     for value, table in tables if by else ():
@@ -89,13 +89,18 @@ def _with_weights(analysis: Analysis, choice: Any, source: Source, option: str =
     return analysis
 
 
+def with_one_weighting(analysis: Analysis, choice: Any, source: Source) -> Analysis:
+    require(isinstance(choice, str | Estimator | type), "estimator", choice, 'one estimator, such as "ipw"')
+    return _with_weights(analysis, choice, source, "estimator")
+
+
 def _weightings(part: Part, stage: Stage) -> dict[str, np.ndarray]:
     failed = {label for label, estimate in part.estimates.items() if estimate.has_failed}
     usable = {label: e for label, e in part.estimators.items() if label not in failed and isinstance(e, ImpliesWeights)}
     return {label: estimator.implied_weights(stage) for label, estimator in usable.items()}
 
 
-def _only(part: Part) -> Any:
+def only(part: Part) -> Any:
     return next(iter(part.estimators.values()))
 
 
@@ -109,9 +114,8 @@ def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
 
 
 def weights(analysis: Analysis, choice: Any, source: Source) -> pd.Series:
-    require(isinstance(choice, str | Estimator | type), "estimator", choice, 'one estimator, such as "ipw"')
-    analysis = _with_weights(analysis, choice, source, "estimator")
-    return _by_row(analysis, lambda part, stage: _only(part).implied_weights(stage))[0].rename("weight")
+    analysis = with_one_weighting(analysis, choice, source)
+    return _by_row(analysis, lambda part, stage: only(part).implied_weights(stage))[0].rename("weight")
 
 
 @dataclass(frozen=True)
@@ -125,14 +129,18 @@ class BalanceTable:
     by: str | None
 
 
+def extra_terms(extra: Any, scope: Scope) -> RightSide:
+    require(isinstance(extra, str), "extra", extra, 'formula terms such as "x4 + I(x1^2)"')
+    text = without_comments(extra, scope.table).strip().removeprefix("~")
+    return parse_right_side(text, lambda term: Expression.parse(term, scope))
+
+
 def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller: Mapping[str, Any]) -> BalanceTable:
     plan, added, scope = analysis.plan, None, None
     reference = plan.study.exposure.reference if plan.outcome is None else plan.outcome.contrasts.reference
     if extra is not None:
-        require(isinstance(extra, str), "extra", extra, 'formula terms such as "x4 + I(x1^2)"')
         scope = Scope(source(), caller)
-        text = without_comments(extra, scope.table).strip().removeprefix("~")
-        added = parse_right_side(text, lambda term: Expression.parse(term, scope))
+        added = extra_terms(extra, scope)
 
     def compute(part: Part, stage: Stage) -> pd.DataFrame:
         encoder, side = stage.study.encoder, stage.study.terms
@@ -144,7 +152,7 @@ def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller:
         return balance_table(stage, covariates(encoder, side), _weightings(part, stage), reference)
 
     statistics = statistics_for(plan.study.exposure)
-    table = _stacked(_with_weights(analysis, choice, source), compute)
+    table = stacked(_with_weights(analysis, choice, source), compute)
     return BalanceTable(
         table, statistics.measure, statistics.denominator(plan.study), plan.study.exposure.label, by_column(analysis)
     )
@@ -153,7 +161,7 @@ def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller:
 class Arm(NamedTuple):
     """One exposure level's scores, of shape (k, rows), its exposures, and each estimator's weights."""
 
-    label: str
+    level: Any
     scores: np.ndarray
     exposures: np.ndarray
     weights: dict[str, np.ndarray]
@@ -163,8 +171,11 @@ class Arm(NamedTuple):
 class OverlapTable:
     table: pd.DataFrame
     arms: Sequence[Arm]
+    exposure: str
     by: str | None
     notes: Sequence[Note]
+    #: The label of the matching that the analysis is about, if it is about one.
+    matching: str | None
 
 
 def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
@@ -175,37 +186,50 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
         values = stage.study.encoder.sorted(exposure.values.data)
         for level, arm in enumerate(exposure.arms):
             arms.append(
-                Arm(exposure.describe(level), shown[:, arm], values[arm], {k: w[arm] for k, w in found.items()})
+                Arm(
+                    exposure.levels[level] if exposure.levels else None,
+                    shown[:, arm],
+                    values[arm],
+                    {k: w[arm] for k, w in found.items()},
+                )
             )
         return overlap_table(stage, found)
 
-    table = _stacked(_with_weights(analysis, choice, source), compute)
+    table = stacked(_with_weights(analysis, choice, source), compute)
+    notes = [note for note in analysis.notes if note.code in ("overlap", "separation")]
+    is_matched = isinstance(analysis.estimators[analysis.primary], LevelMatching)
+    has_weights = all(analysis.primary in arm.weights for arm in arms)
     return OverlapTable(
-        table, arms, by_column(analysis), [n for n in analysis.notes if n.code in ("overlap", "separation")]
+        table,
+        arms,
+        analysis.plan.study.exposure.label,
+        by_column(analysis),
+        notes,
+        analysis.primary if is_matched and has_weights else None,
     )
 
 
 def strata(analysis: Analysis, choice: Any, source: Source) -> pd.DataFrame:
     analysis = _with_estimators(analysis, choice, source)
-    require(isinstance(_only(analysis.parts[0]), Stratifies), "estimator", choice, "one that stratifies")
-    return _stacked(analysis, lambda part, stage: strata_table(stage, _only(part)))
+    require(isinstance(only(analysis.parts[0]), Stratifies), "estimator", choice, "one that stratifies")
+    return stacked(analysis, lambda part, stage: strata_table(stage, only(part)))
 
 
 @np.errstate(all="ignore")
 def matched(analysis: Analysis, choice: Any, source: Source) -> Analysis:
     """The analysis with one matching estimator alone, and with that estimator's notes for its own."""
     analysis = _with_estimators(analysis, choice, source)
-    is_matching = isinstance(_only(analysis.parts[0]), LevelMatching)
+    is_matching = isinstance(only(analysis.parts[0]), LevelMatching)
     require(is_matching, "estimator", choice, "a matching estimator, for a binary or multi-valued exposure")
     parts = [
-        replace(part, notes=(*_only(part).remarks(stage).notes, *comparison_notes(stage, _only(part))))
+        replace(part, notes=(*only(part).remarks(stage).notes, *comparison_notes(stage, only(part))))
         for part, stage in analysis.stages()
     ]
     return Analysis(replace(analysis.plan, notes=[]), parts)
 
 
 def matched_weights(analysis: Analysis) -> pd.Series:
-    return _by_row(analysis, lambda part, stage: _only(part).implied_weights(stage))[0].rename("weight")
+    return _by_row(analysis, lambda part, stage: only(part).implied_weights(stage))[0].rename("weight")
 
 
 def matched_rows(analysis: Analysis, table: Table) -> pd.DataFrame:
@@ -214,7 +238,7 @@ def matched_rows(analysis: Analysis, table: Table) -> pd.DataFrame:
 
 
 def pairs(analysis: Analysis) -> pd.DataFrame:
-    matcher = _only(analysis.parts[0])
+    matcher = only(analysis.parts[0])
     require(isinstance(matcher, Pairs), "kernel", matcher.kernel, "no kernel, if pairs are wanted")
 
     def compute(_: Part, stage: Stage) -> pd.DataFrame:
@@ -231,7 +255,7 @@ def pairs(analysis: Analysis) -> pd.DataFrame:
             )
         return pd.concat(tables)
 
-    table = _stacked(analysis, compute).sort_values(["row", "distance", "match"], ignore_index=True)
+    table = stacked(analysis, compute).sort_values(["row", "distance", "match"], ignore_index=True)
     table, labels = (
         table.assign(row_position=table["row"], match_position=table["match"]),
         analysis.plan.table.index.to_flat_index(),

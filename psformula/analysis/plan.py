@@ -1,15 +1,19 @@
 """A request joined to its data: the rows, the study of them all, and the outcome. Nothing is fitted yet."""
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from psformula.data.cleaning import clean
 from psformula.data.table import Table
 from psformula.errors import counted, require
 from psformula.estimators.catalogue import Selection, select
+from psformula.formula.expression import Expression
 from psformula.formula.formulas import Formulas
 from psformula.formula.scope import Scope
+from psformula.formula.variables import with_gaps
 from psformula.notes import Note
 from psformula.study.contrasts import read_contrasts
 from psformula.study.exposure import read_exposure
@@ -43,7 +47,12 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
     selection = select(request.estimators)
     estimators = selection.estimators.values()
     named = {role: getattr(request, role) for role in ("weights", "cluster", "by")}
-    roles = {role: _column(table, role, name) for role, name in named.items() if name is not None}
+    by = _computed_subgroups(request.by, scope)
+    roles = {
+        role: by if by and role == "by" else _column(table, role, name)
+        for role, name in named.items()
+        if name is not None
+    }
     scores = score_columns(request.scores, scope)
     score_names = [column.source for column in scores if isinstance(column.source, str)]
     score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
@@ -79,3 +88,14 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
 def _column(table: Table, option: str, name: Any) -> str:
     require(isinstance(name, str | int) and not isinstance(name, bool), option, name, "a column name")
     return table.name_of(str(name))
+
+
+def _computed_subgroups(by: Any, scope: Scope) -> str | None:
+    """If `by` is an expression, such as ``I(age > 65)``, the name under which its values serve as a column."""
+    if not isinstance(by, str) or by in scope.table or not re.search(r"[(<>=]", by):
+        return None
+    expression = Expression.parse(by, scope)
+    values = with_gaps(expression, {name: clean(scope.raw(name), name) for name in expression.columns})
+    require(values.data.ndim == 1, "by", by, "an expression with one value for each row")
+    scope.computed_from += expression.columns
+    return scope.adopt(by, values.series().array)

@@ -60,6 +60,14 @@ class Analysis:
         return sum(part.study.n for part in self.parts if part.study is not None)
 
     @property
+    def estimators(self) -> Mapping[str, Estimator]:
+        return next(part.estimators for part in self.parts if part.study is not None)
+
+    @property
+    def primary(self) -> str:
+        return self.plan.selection.primary(list(self.estimators))
+
+    @property
     def notes(self) -> list[Note]:
         """The remarks on the whole table."""
         own = (n._replace(text=f"Where {p.where}: {n.text}") if p.where else n for p in self.parts for n in p.notes)
@@ -118,13 +126,19 @@ def run(plan: Plan, design: Analysis | None = None) -> Analysis:
             return Analysis(plan, [part(0)])
         name = whole.rows.roles["by"]
         limits.SUBGROUPS.check(len(by.levels or ()), f"by={name!r}")
-        parts = [
-            _subgroup(partial(part, code), name, value, plan.selection.named)
-            for code, value in enumerate(by.levels or ())
-        ]
-    if parts[0].failure is not None and all(part.failure for part in parts):
-        raise parts[0].failure
+        parts = [_subgroup(partial(part, code), name, value) for code, value in enumerate(by.levels or ())]
+    _require_some_subgroup(parts, name, plan.selection.named)
     return Analysis(plan, parts)
+
+
+def _require_some_subgroup(parts: list[Part], by: str, named: bool) -> None:
+    """What fails in every subgroup is an error: the whole analysis, or an estimator that was `named`."""
+    analysed = [part for part in parts if part.failure is None]
+    if not analysed and parts[0].failure:
+        raise parts[0].failure
+    for label, estimate in analysed[0].estimates.items() if named else ():
+        if estimate.failure and all(part.estimates[label].failure for part in analysed):
+            raise _in_subgroup(estimate.failure, by, analysed[0].value)
 
 
 def _jobs(n_jobs: int | None) -> Any:
@@ -136,16 +150,17 @@ def _jobs(n_jobs: int | None) -> Any:
     return joblib.parallel_config(n_jobs=n_jobs)
 
 
-def _subgroup(analysed: Callable[[], Part], name: str, value: Any, strict: bool) -> Part:
-    """Unless `strict`, one that fails keeps its place."""
-    where = f"{name} = {label_of(value)}"
+def _subgroup(analysed: Callable[[], Part], by: str, value: Any) -> Part:
+    """One that fails keeps its place."""
+    where = f"{by} = {label_of(value)}"
     try:
         return replace(analysed(), value=value, where=where)
     except PsformulaError as error:
-        failure = PsformulaError(f"Where {name} = {listing([value])}: {error.args[0]}", *error.args[1:])
-        if strict:
-            raise failure from None
-        return Part(value=value, where=where, failure=failure)
+        return Part(value=value, where=where, failure=_in_subgroup(error, by, value))
+
+
+def _in_subgroup(error: PsformulaError, by: str, value: Any) -> PsformulaError:
+    return PsformulaError(f"Where {by} = {listing([value])}: {error.args[0]}", *error.args[1:])
 
 
 def _design(study: Study) -> Part:

@@ -89,11 +89,13 @@ def balance_table(
 
 
 class _Differences:
+    """Under each of the `sets` of weights, the first being none, and `among` the rows that have a value."""
+
     columns = ("mean_level", "mean_reference", "smd", "variance_ratio", "ks", "imbalanced", "note")
     measure, in_words = "smd", "a standardised difference"
 
-    def __init__(self, stage: Stage, sets: Sequence[np.ndarray], reference: int) -> None:
-        self.study, case, levels = stage.study, stage.study.sampling.weights, stage.study.exposure.levels
+    def __init__(self, stage: Stage, sets: Sequence[np.ndarray], reference: int, among: Any = 1) -> None:
+        self.study, case, levels = stage.study, stage.study.sampling.weights * among, stage.study.exposure.levels
         self.weightings = Weightings(np.array(sets) * case, stage.study.exposure.arms)
         order = sorted(range(len(levels)), key=lambda level: level != reference)
         self.pairs = [(second, first) for first, second in itertools.combinations(order, 2)]
@@ -114,11 +116,11 @@ class _Differences:
         arms = zip(study.propensity.basis.arms, study.exposure.arms, strict=True)
         return np.ptp(np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ mix, axis=0)
 
-    def sizes(self, covariate: Covariate) -> np.ndarray:
-        """Each category's largest absolute SMD under the last weighting."""
+    def sizes(self, covariate: Covariate, weighting: int = -1) -> np.ndarray:
+        """Each category's largest absolute SMD."""
         means, variances, _ = self.weightings.summary(covariate)
         spread = self._spread(covariate, variances[0])
-        return np.where(spread > 0, np.ptp(means[-1], axis=0) / spread, 0)
+        return np.where(spread > 0, np.ptp(means[weighting], axis=0) / spread, 0)
 
     def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
         """Each column, of shape (weightings, pairs, categories)."""
@@ -180,8 +182,8 @@ class _Correlations:
     labels = ((np.nan, np.nan),)
     measure, in_words = "correlation", "a correlation with the dose"
 
-    def __init__(self, stage: Stage, sets: Sequence[np.ndarray], reference: int) -> None:
-        self.weightings = Weightings(np.array(sets) * stage.study.sampling.weights, stage.study.exposure.arms)
+    def __init__(self, stage: Stage, sets: Sequence[np.ndarray], reference: int, among: Any = 1) -> None:
+        self.weightings = Weightings(np.array(sets) * stage.study.sampling.weights * among, stage.study.exposure.arms)
         doses = stage.study.exposure.values.data
         summary = self.weightings.summary(Covariate("", doses))
         self.centred, self.variance = doses - summary.means[:, 0], summary.variances[0]
@@ -196,8 +198,8 @@ class _Correlations:
         deviations = weights * (doses - np.average(doses, weights=weights)) / weights.sum()
         return np.abs(study.propensity.basis.whole.matrix @ deviations @ mix) / doses.std()
 
-    def sizes(self, covariate: Covariate) -> np.ndarray:
-        return np.abs(self.of(covariate)["correlation"][-1, 0])
+    def sizes(self, covariate: Covariate, weighting: int = -1) -> np.ndarray:
+        return np.abs(self.of(covariate)["correlation"][weighting, 0])
 
     def of(self, covariate: Covariate) -> dict[str, np.ndarray]:
         spread = np.sqrt(self.weightings.summary(covariate).variances[0] * self.variance)

@@ -20,6 +20,11 @@ class Covariate(NamedTuple):
     categories: tuple[str, ...] | None = None
 
 
+def named_as_factors(encoder: Encoder, side: RightSide) -> set[str]:
+    """The columns that a term such as ``factor(x)`` makes categories of."""
+    return {e.inputs[0] for e in side.expressions if e.unwrapped.column and not e.column and encoder.variable(e).levels}
+
+
 def covariates(encoder: Encoder, side: RightSide, skipped: Container[str] = ()) -> Iterator[Covariate]:
     """All but those that are the `skipped` design columns."""
     side = RightSide(side.terms)
@@ -31,9 +36,7 @@ def covariates(encoder: Encoder, side: RightSide, skipped: Container[str] = ()) 
         limits.COLUMNS.check(len(coded.levels or ()), f"The balance of {name}")
         return Covariate(name, encoder.sorted(coded.data), tuple(map(label_of, coded.levels or ())))
 
-    factors = {
-        e.inputs[0] for e in side.expressions if e.unwrapped.column and not e.column and encoder.variable(e).levels
-    }
+    factors = named_as_factors(encoder, side)
     for name in side.inputs:
         if name not in skipped and not encoder.inputs[name].gaps().any():  # With gaps, only its terms are complete.
             yield covariate(name, encoder.inputs[name], name in factors)

@@ -49,7 +49,7 @@ class ExactBalance(ImpliesWeights):
 class EntropyBalancing(ExactBalance):
     r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`."""
 
-    name = "entropy_balancing"
+    name, title = "entropy_balancing", "entropy balancing"
     support = Support(default=False, score=False, weighting="balancing")
     citation = "Hainmueller 2012"
 
@@ -85,7 +85,7 @@ class EntropyBalancing(ExactBalance):
 class CBPS(ExactBalance):
     r"""IPW with logit coefficients that solve :math:`\sum (w_z - w_0)\,x = 0`: the just-identified CBPS."""
 
-    name = "cbps"
+    name, title = "cbps", "weighting by the covariate balancing propensity score"
     citation = "Imai and Ratkovic 2014"
 
     def obstacle(self, stage: Stage) -> str | None:

@@ -46,6 +46,15 @@ class Support:
     averages: bool = True
 
     @property
+    def basis(self) -> str:
+        """Which model must be right."""
+        if not self.adjusts:
+            return "No adjustment"
+        if self.model == "implied":
+            return "Doubly robust: relies on either model" if self.score else "Relies on the outcome model"
+        return "Relies on the propensity model"
+
+    @property
     def reads_covariates(self) -> bool:
         """Whether it uses those of the outcome formula."""
         return self.model in ("implied", "written")
@@ -68,6 +77,8 @@ class Estimator:
     name: ClassVar[str]
     support: ClassVar[Support]
     citation: ClassVar[str] = ""
+    #: Its name in prose.
+    title: ClassVar[str] = ""
 
     @property
     def label(self) -> str:
@@ -106,6 +117,14 @@ class Estimator:
 
     def remarks(self, stage: Stage) -> Remarks:
         return Remarks()
+
+    def description(self) -> str:
+        """For a methods paragraph: a noun phrase, with every option that it was given."""
+        return self.title or self.name
+
+    def particulars(self, stage: Stage) -> str:
+        """What it came to on these data, such as its number of strata."""
+        return ""
 
     def rows_used(self, stage: Stage) -> int:
         return stage.study.n
@@ -174,6 +193,8 @@ class OwnInference:
     fallback: "OwnInference | None" = None
     #: The degrees of freedom of `covariance`, where they are few enough to matter.
     df: float | None = None
+    #: For a methods paragraph, where its `kind` does not say enough.
+    source: str = ""
 
 
 class OwnVariance(Estimator):

@@ -91,6 +91,11 @@ class BayesianRegression(OwnVariance):
         require_positive("outcome_prior_sd", self.outcome_prior_sd)
         require_positive("score_prior_sd", self.score_prior_sd)
 
+    def description(self) -> str:
+        given = {"outcome": self.outcome_prior_sd, "propensity": self.score_prior_sd}
+        priors = [f"SD {sd:g} on the {model} model's coefficients" for model, sd in given.items() if sd]
+        return self.title + f", with normal priors of {' and '.join(priors)}" * bool(priors)
+
     def obstacle(self, stage: Stage) -> str | None:
         if stage.outcome is None or not stage.outcome.family.linear:
             return 'it is for a normal outcome (family="gaussian")'
@@ -207,7 +212,7 @@ _PRIORS = """
 class Joint(BayesianRegression):
     __doc__ = "One likelihood for both models, so that the outcome feeds back into the score." + _PRIORS
 
-    name = "joint"
+    name, title = "joint", "a joint Bayesian model of exposure and outcome"
     shortest_chain = 80
     support = replace(BayesianRegression.support, inference=("posterior",))
     flaw = "For comparison only: the outcome feeds back into the score, which biases the estimate at any sample size."
@@ -222,7 +227,7 @@ class Joint(BayesianRegression):
 class CutFeedback(BayesianRegression):
     __doc__ = "A draw of the score's posterior, then one of the outcome model's given that score." + _PRIORS
 
-    name = "cut_feedback"
+    name, title = "cut_feedback", "Bayesian regression on the score with feedback cut"
     flaw = "For comparison only: noise in the drawn score biases it in small samples, and its interval is too wide."
 
 
@@ -230,7 +235,7 @@ class CutFeedback(BayesianRegression):
 class TwoStep(BayesianRegression):
     __doc__ = "The score at its coefficients' posterior mean, then the outcome model's posterior." + _PRIORS
 
-    name = "two_step"
+    name, title = "two_step", "two-step Bayesian regression on the score"
     flaw = "For comparison only: it treats the score as known, so its interval is too wide."
 
     def draw(self, posterior: Posterior, length: int, thin: int, rng: Generator) -> Draws:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from psformula.errors import PsformulaError, listing, require, suggestion
 from psformula.estimators.balancing import CBPS, EntropyBalancing
@@ -89,7 +89,15 @@ _ELSEWHERE = {
     for name in names.split()
 }
 
-Choice = str | Estimator | Sequence[str | Estimator] | Mapping[str, str | Estimator] | None
+EstimatorName = Literal[
+    "naive", "regression", "stratification", "matching", "ps_regression", "hirano_imbens", "g_estimation", "ipw",
+    "ipw_ht", "aipw", "bang_robins", "weighted_regression", "tmle", "exact", "entropy_balancing", "cbps", "joint",
+    "cut_feedback", "two_step",
+]  # fmt: skip
+One = EstimatorName | Estimator
+Choice = Literal["all"] | One | Sequence[One] | Mapping[str, One] | None
+#: Unless the user names estimators, the first of these that applies is the one to report.
+PRIMARY = ("aipw", "tmle", "ipw", "regression")
 
 
 class Selection(NamedTuple):
@@ -97,6 +105,10 @@ class Selection(NamedTuple):
 
     estimators: dict[str, Estimator]
     named: bool
+
+    def primary(self, applicable: Sequence[str]) -> str:
+        """It depends on the question alone, and stays even if it fails."""
+        return next((label for label in PRIMARY if label in applicable and not self.named), applicable[0])
 
     def applicable(self, stage: Stage) -> tuple[dict[str, Estimator], list[Note]]:
         """The version of each that applies, and notes on those that an option rules out."""

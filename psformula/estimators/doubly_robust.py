@@ -30,7 +30,7 @@ class AIPW(ImpliesWeights, Widenable):
     For a dose, the pseudo-outcome of Kennedy et al. (2017) is regressed on the terms in the dose.
     """
 
-    name = "aipw"
+    name, title = "aipw", "augmented inverse probability weighting"
     support = BOTH_MODELS
     citation = "Robins, Rotnitzky and Zhao 1994"
 
@@ -59,7 +59,7 @@ class Refitted(ImpliesWeights, Widenable):
 class WeightedRegression(Refitted):
     """The outcome model fitted with the weights, then standardised. It is Stata's ``ipwra``."""
 
-    name = "weighted_regression"
+    name, title = "weighted_regression", "inverse-probability-weighted regression"
     support = BOTH_MODELS
     citation = "Wooldridge 2007"
 
@@ -90,12 +90,15 @@ class BangRobins(Refitted):
 
     form: str = "levels"
 
-    name = "bang_robins"
+    name, title = "bang_robins", "regression with inverse-score covariates"
     support = BOTH_MODELS
     citation = "Bang and Robins 2005"
 
     def __post_init__(self) -> None:
         require_choice("form", self.form, ("levels", "contrast"))
+
+    def description(self) -> str:
+        return self.title + ", in their contrast form" * (self.form == "contrast")
 
     def _covariates(self, stage: Stage, level: int | None = None) -> list[Traced]:
         covariates = _clever_covariates(stage, level)
@@ -122,7 +125,7 @@ class TMLE(Refitted):
     An outcome that is not binary is scaled to [0, 1], and its predictions bounded to [0.0005, 0.9995].
     """
 
-    name = "tmle"
+    name, title = "tmle", "targeted maximum likelihood"
     support = BOTH_MODELS
     citation = "van der Laan and Rubin 2006"
 

@@ -22,7 +22,7 @@ class GEstimation(Estimator):
     :math:`m` is the outcome formula's covariate part. Each of its columns in the exposure has its own :math:`\tau`.
     """
 
-    name = "g_estimation"
+    name, title = "g_estimation", "g-estimation"
     support = Support(outcomes=(Quantity, Event), model="written", averages=False)
     citation = "Robins, Mark and Newey 1992"
 

@@ -11,7 +11,7 @@ from psformula.study.stage import Stage
 class Naive(Conventional):
     """The mean of :math:`Y` where :math:`Z = z`; for a dose, a fit of the outcome formula's terms in it alone."""
 
-    name = "naive"
+    name, title = "naive", "an unadjusted comparison"
     support = Support(score=False, adjusts=False, needs_overlap=False)
 
     def means(self, stage: Stage) -> list[Traced]:
@@ -25,7 +25,7 @@ class Naive(Conventional):
 class Regression(Conventional):
     r"""Standardisation: the mean of :math:`\hat\mu(z, X)` over the target population."""
 
-    name = "regression"
+    name, title = "regression", "regression standardisation"
     support = Support(model="implied", score=False)
     citation = "Robins 1986"
 

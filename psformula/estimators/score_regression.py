@@ -72,7 +72,7 @@ class PSRegression(Conventional):
     terms: str = "ps"
     score: str = "mean"
 
-    name = "ps_regression"
+    name, title = "ps_regression", "regression on the propensity score"
     support = Support(model="written")
     citation = "Rosenbaum and Rubin 1983"
 
@@ -83,6 +83,11 @@ class PSRegression(Conventional):
     @property
     def suits_options(self) -> bool:
         return self.score == "mean"
+
+    def description(self) -> str:
+        shape = "as a linear term" if self.terms == "ps" else f"through the terms {self.terms}, where ps is the score"
+        density = " taken as the density of the dose and" * (self.score == "density")
+        return f"{self.title},{density} entered {shape}"
 
     def score_terms(self) -> tuple[str, ...]:
         return () if self.terms == "ps" else (self.terms,)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psformula.errors import is_number, require, require_flag
+from psformula.errors import counted, is_number, require, require_flag
 from psformula.estimators.base import ImpliesWeights, Remarks, Support, Widenable
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, clip, raw, total
@@ -29,7 +29,7 @@ class IPW(ImpliesWeights, Widenable):
     truncate: float | tuple[float, float] | None = None
     normalize: bool = True
 
-    name = "ipw"
+    name, title = "ipw", "inverse probability weighting"
     support = Support(weighting="inverse")
     citation = "Robins, Hernán and Brumback 2000"
 
@@ -50,6 +50,20 @@ class IPW(ImpliesWeights, Widenable):
     @property
     def suits_options(self) -> bool:
         return self.normalize
+
+    def description(self) -> str:
+        weights = "with normalised weights" if self.normalize else "with weights that were not normalised"
+        if self.truncate is None:
+            return f"{self.title} {weights}"
+        shares = [f"{100 * share:g}%" for share in _quantiles(self.truncate) or () if 0 < share < 1]
+        where = f"their {' and '.join(shares)} quantile{'s' * (len(shares) > 1)}" if shares else str(self.truncate)
+        return f"{self.title} {weights}, truncated at {where}"
+
+    def particulars(self, stage: Stage) -> str:
+        return "" if self.truncate is None else f"{counted(self._truncated(stage), 'weight')} changed"
+
+    def _truncated(self, stage: Stage) -> int:
+        return int((self.implied_weights(stage) != raw(stage.balancing)[0]).sum())
 
     def _balancing(self, stage: Stage) -> Traced:
         return stage.balancing if self.truncate is None else clip(stage.balancing, *_limits(stage, self.truncate))
@@ -74,13 +88,15 @@ class IPW(ImpliesWeights, Widenable):
         changes = [f"{(weights < lows).sum():,} raised to {low:.3g}"] * bool(low)
         changes += [f"{(weights > highs).sum():,} capped at {high:.3g}"] * bool(np.isfinite(high))
         text = (
-            f"Truncated {((weights < lows) | (weights > highs)).sum():,} weights ({' and '.join(changes) or 'none'}), "
+            f"Truncated {self._truncated(stage):,} weights ({' and '.join(changes) or 'none'}), "
             "which trades bias for precision; the interval does not allow for that bias."
         )
         return Remarks((Note("estimand", text),), f"{stage.study.target.name} (truncated)")
 
 
 class HorvitzThompson(IPW):
+    title = "Horvitz-Thompson weighting"
+
     @property
     def suits_options(self) -> bool:
         return not self.normalize
@@ -92,14 +108,18 @@ class HorvitzThompson(IPW):
         return [0.0] * len(stage.outcome.points) if self.truncate is None else None
 
 
+def _quantiles(truncate: float | tuple[float, float]) -> tuple[float, float] | None:
+    """None for a cap."""
+    if isinstance(truncate, tuple):
+        return truncate
+    return None if truncate > 1 else (truncate, 1 - truncate) if truncate < 0.5 else (0, truncate)
+
+
 @per_study
 def _limits(stage: Stage, truncate: float | tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
     """Bounds for each row's weight. The focal level's weights are all 1 and stay so."""
     free, low, high = stage.study.exposure.codes != stage.study.target.focal, 0, truncate
-    if isinstance(truncate, tuple) or truncate < 1:
-        shares = (
-            truncate if isinstance(truncate, tuple) else (truncate, 1 - truncate) if truncate < 0.5 else (0, truncate)
-        )
+    if shares := _quantiles(truncate):
         low, high = np.quantile(stage.balancing[0, free], shares)
         low, high = low if shares[0] else 0, high if shares[1] < 1 else np.inf
     return np.where(free, low, 0), np.where(free, high, np.inf)

@@ -79,6 +79,8 @@ class Scope:
         self.borrowed: dict[str, Any] = {}
         #: Outside vectors that serve as columns, by name.
         self.vectors: dict[str, pd.Series] = {}
+        #: The columns that `vectors` were computed from.
+        self.computed_from: list[str] = []
         self.notes: list[Note] = []
 
     def column(self, name: str) -> Input:

@@ -41,6 +41,17 @@ def evaluate(expression: Expression, inputs: Mapping[str, Values], states: State
     return values, contrasts
 
 
+def with_gaps(expression: Expression, inputs: Mapping[str, Values]) -> Values:
+    """An expression's values where its `inputs` may have gaps. As for a term, it decides which rows have a value."""
+    gaps = np.any([inputs[name].gaps() for name in expression.inputs], axis=0)
+    if expression.decides_its_gaps or not gaps.any():
+        return evaluate(expression, inputs, {})[0]
+    found = evaluate(expression, {name: inputs[name].take(~gaps) for name in expression.inputs}, {})[0]
+    data = np.full((*found.data.shape[:-1], len(gaps)), np.nan if found.levels is None else -1)
+    data[..., ~gaps] = found.data
+    return Values(data, found.kind, found.levels)
+
+
 def require_complete(values: Values, label: str) -> None:
     require_finite(values.data if values.levels is None else np.where(values.gaps(), np.nan, 0), label)
 

@@ -38,15 +38,26 @@ class Estimate:
     covariance: np.ndarray | None = None
     #: What gives the limits, if the outcome has few events.
     mover: Mover | None = None
+    #: What made its error, in words, where its `kind` does not say enough.
+    source: str = ""
+    failure: PsformulaError | None = None
     #: How many rows are behind it.
     rows: int = 0
     #: Whether the error includes the variance that the sample missed.
     widened: bool = False
 
     @classmethod
-    def failed(cls, estimand: str, comparisons: int, error: PsformulaError) -> "Estimate":
+    def failed(cls, estimand: str, comparisons: int, error: PsformulaError, warn: bool = False) -> "Estimate":
         missing = np.full(comparisons, np.nan)
-        return cls("none", missing, missing[:0], missing, estimand, [Note("failure", " ".join(error.args))])
+        return cls(
+            "none",
+            missing,
+            missing[:0],
+            missing,
+            estimand,
+            [Note("failure", " ".join(error.args), warn)],
+            failure=error,
+        )
 
     @property
     def has_failed(self) -> bool:

@@ -20,9 +20,9 @@ RESAMPLING = ("jackknife", *BOOTSTRAPS)
 
 
 def estimate_all(
-    stage: Stage, estimators: Mapping[str, Estimator], request: Request, strict: bool
+    stage: Stage, estimators: Mapping[str, Estimator], request: Request, named: bool
 ) -> dict[str, Estimate]:
-    """The case weights of `stage` are traced. If `strict`, a failure is an error."""
+    """The case weights of `stage` are traced. The failure of a `named` estimator is an error, but in a subgroup."""
     comparisons, estimates, influences = len(stage.outcome.contrasts.comparisons), {}, {}
     automatic = Automatic(stage)
     if request.inference in BOOTSTRAPS:
@@ -31,9 +31,9 @@ def estimate_all(
         try:
             estimates[label], influences[label] = _estimate(stage, estimator, request, automatic)
         except PsformulaError as error:
-            if strict or isinstance(error, limits.PastLimit):
+            if (named and request.by is None) or isinstance(error, limits.PastLimit):
                 raise
-            estimates[label] = Estimate.failed(stage.study.target.name, comparisons, error)
+            estimates[label] = Estimate.failed(stage.study.target.name, comparisons, error, warn=named)
     for kind in RESAMPLING:
         if waiting := [label for label, e in estimates.items() if e.kind == kind and e.draws is None]:
             replicates = Replicates.of(stage.full, kind, request.draw_count, request.seed)

@@ -89,7 +89,9 @@ def own_estimate(estimator: OwnVariance, stage: Stage, asked: Asked) -> Estimate
 def _from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) -> Estimate:
     means, contrasts = own.means if means is None else means, stage.outcome.contrasts
     values, slopes = values_and_slopes(means, contrasts)
-    estimate = Estimate(own.kind, values, means, np.full(len(values), np.nan), notes=list(own.notes), df=own.df)
+    estimate = Estimate(
+        own.kind, values, means, np.full(len(values), np.nan), notes=list(own.notes), df=own.df, source=own.source
+    )
     covariance = own.covariance if own.draws is None else np.atleast_2d(np.cov(own.draws.T))
     if covariance is None:
         return estimate

@@ -22,6 +22,12 @@ class Family:
     linear = False
     free_dispersion = False
 
+    @property
+    def prose(self) -> str:
+        usual = {"gaussian identity": "linear", "binomial logit": "logistic", "poisson log": "Poisson"}
+        name = usual.get(f"{self.name} {self.link}")
+        return f"{name} regression" if name else f"{self.name} regression with a {self.link} link"
+
     def inverse(self, index: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from psformula.analysis.inspection import BalanceTable
+from psformula.data.cleaning import Values
+from psformula.data.codings import natural_reference
 from psformula.diagnostics.balance import IMBALANCE, VARIANCE_RATIO_LIMIT
-from psformula.errors import label_of
 from psformula.render import diagnostic_plots
 from psformula.render.document import Document, Grid, fixed, number_format
 from psformula.render.header import Header
+from psformula.render.labels import Labels
 
 SIDE_BY_SIDE = 4
 
@@ -27,25 +29,26 @@ def without_repeated_weights(table: pd.DataFrame, telling: str) -> tuple[pd.Data
     return table[table["estimator"].isin([labels[0] for labels in sharing.values()])], notes
 
 
-def _distinct(found: BalanceTable) -> tuple[pd.DataFrame, list[str]]:
+def _distinct(found: BalanceTable, labels: Labels) -> tuple[pd.DataFrame, list[str]]:
     """The table with each set of weights once and a name for each row, and a note on those left out."""
     shown, notes = without_repeated_weights(found.table, found.measure)
-    names = [v if pd.isna(c) else f"{v}: {c}" for v, c in zip(shown["variable"], shown["category"], strict=True)]
+    names = list(map(labels.covariate, shown["variable"], shown["category"]))
     return shown.assign(_name=names), notes
 
 
-def _sections(found: BalanceTable, table: pd.DataFrame) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
+def _sections(
+    found: BalanceTable, table: pd.DataFrame, labels: Labels
+) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
     for key, rows in table.groupby([*filter(None, [found.by]), "level", "reference"], sort=False, dropna=False):
-        caption = (
-            found.exposure if pd.isna(key[-1]) else f"{found.exposure} = {label_of(key[-2])} vs {label_of(key[-1])}"
-        )
-        caption += f", where {found.by} = {label_of(key[0])}" if found.by else ""
+        caption = labels(found.exposure) if pd.isna(key[-1]) else labels.contrast(found.exposure, *key[-2:])
+        caption += f", where {labels.level(found.by, key[0])}" if found.by else ""
         yield caption, dict(iter(rows.groupby("estimator", sort=False)))
 
 
-def document(found: BalanceTable, header: Header) -> Document:
-    table, notes = _distinct(found)
-    grids = [grid for caption, parts in _sections(found, table) for grid in _grids(found, caption, parts)]
+def document(found: BalanceTable, header: Header, labels: Labels) -> Document:
+    table, notes = _distinct(found, labels)
+    sections = _sections(found, table, labels)
+    grids = [grid for caption, parts in sections for grid in _grids(found, caption, parts, labels)]
     limit = f"* marks a correlation beyond {IMBALANCE}."
     if found.measure == "smd":
         limit = (
@@ -62,7 +65,7 @@ def document(found: BalanceTable, header: Header) -> Document:
     return Document("Covariate balance", [*header, measure], grids, [limit, *notes])
 
 
-def _grids(found: BalanceTable, caption: str, parts: dict[str, pd.DataFrame]) -> Iterator[Grid]:
+def _grids(found: BalanceTable, caption: str, parts: dict[str, pd.DataFrame], display: Labels) -> Iterator[Grid]:
     def grids(title: str, cell: Callable[[Any], str], rows: Any = slice(None)) -> Iterator[Grid]:
         labels, names = list(parts), parts["unadjusted"]["_name"].to_numpy()[rows]
         for start in range(0, len(labels), SIDE_BY_SIDE):
@@ -70,7 +73,7 @@ def _grids(found: BalanceTable, caption: str, parts: dict[str, pd.DataFrame]) ->
             columns = [[cell(row) for row in parts[label][rows].itertuples()] for label in shown]
             yield Grid(
                 f"{title}, {caption}",
-                ["variable", *shown],
+                ["variable", *map(display, shown)],
                 list(zip(names, *columns, strict=True)),
                 "l" + "r" * len(shown),
             )
@@ -95,14 +98,24 @@ def _grids(found: BalanceTable, caption: str, parts: dict[str, pd.DataFrame]) ->
         )
 
 
-def plot(found: BalanceTable, ax: Any) -> Any:
-    table, _ = _distinct(found)
+def plot(found: BalanceTable, labels: Labels, ax: Any) -> Any:
+    table, _ = _distinct(found, labels)
+    keys, categories = ["variable", "category"], table.groupby("variable")["category"]
+    table = table[(categories.transform("nunique") != 2) | (table["category"] == categories.transform(yes_category))]
+    table = table.assign(_line=table.groupby(keys, dropna=False, sort=False).ngroup())
     worst = table.iloc[np.argsort(-table[found.measure].abs().to_numpy(), kind="stable")]
-    values = worst.drop_duplicates(["estimator", "_name"]).pivot(
-        index="_name", columns="estimator", values=found.measure
+    values = worst.drop_duplicates(["estimator", "_line"]).pivot(
+        index="_line", columns="estimator", values=found.measure
     )
-    label = "Standardised mean difference" if found.measure == "smd" else f"Correlation with {found.exposure}"
-    several = len(values) * values.shape[1] < len(table)
-    return diagnostic_plots.love(
-        values[table["estimator"].unique()], label + " (worst comparison)" * several, IMBALANCE, ax
+    values = values[table["estimator"].unique()].rename(
+        index=dict(zip(table["_line"], table["_name"], strict=True)), columns=labels
     )
+    label = "Standardised mean difference" if found.measure == "smd" else f"Correlation with {labels(found.exposure)}"
+    several = values.size < len(table)
+    return diagnostic_plots.love(values, label + " (worst comparison)" * several, IMBALANCE, ax)
+
+
+def yes_category(categories: pd.Series) -> Any:
+    """Of two, the one to show: the other would mirror it."""
+    levels = tuple(categories.dropna().unique())
+    return levels[1 - natural_reference(Values(np.empty(0), "text", levels))[0]] if len(levels) == 2 else None

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psformula.render.canvas import axes, legend, plain, rows_axes, style
+from psformula.render.canvas import axes, legend, plain, rows_axes, style, with_fonts
 
 BINS = 40
+#: An estimator's name, and its weights in each group.
+After = tuple[str, dict[str, np.ndarray]] | None
 
 
+@with_fonts
 def love(values: pd.DataFrame, label: str, limit: float, ax: Any) -> Any:
     """`values` has a row for each covariate and a column for each weighting, the unadjusted first."""
     if values.empty:
@@ -29,24 +32,29 @@ def love(values: pd.DataFrame, label: str, limit: float, ax: Any) -> Any:
     return ax
 
 
-def _facing_histograms(ax: Any, groups: dict[str, np.ndarray], edges: np.ndarray) -> Any:
-    """The second group upwards and the first downwards, each as a share of its own rows."""
+@with_fonts
+def mirrored(scores: dict[str, np.ndarray], after: After, ax: Any) -> Any:
+    """The second group upwards and the first downwards, each as a share of its own rows or weight."""
     from matplotlib.ticker import FuncFormatter
 
-    handles = []
-    for sign, shade, values in zip((-1, 1), ("0.85", "0.4"), groups.values(), strict=True):
-        shares = sign * np.histogram(values, edges)[0] / len(values)
-        handles.append(ax.stairs(shares, edges, fill=True, facecolor=shade, edgecolor="black", linewidth=0.7))
+    ax, edges, handles = axes(ax), np.linspace(0, 1, BINS + 1), {}
+    for sign, shade, (name, values) in zip((1, -1), ("0.45", "0.85"), reversed(scores.items()), strict=True):
+        weights = None if after is None else after[1][name]
+        counts = np.histogram(values[0], edges, weights=weights)[0]
+        shown = name if after is None else f"{name}, after {after[0]}"
+        handles[shown] = ax.stairs(
+            sign * counts / counts.sum(), edges, fill=True, facecolor=shade, edgecolor="0.3", linewidth=0.5
+        )
+        if after is not None:
+            before = sign * np.histogram(values[0], edges)[0] / values.shape[1]
+            outline = ax.stairs(before, edges, color="black", linestyle="--", linewidth=1, zorder=3)
+    handles |= {} if after is None else {"before": outline}
     ax.axhline(0, color="black", linewidth=0.7)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * abs(value):.3g}%"))
-    ax.set_ylabel("Share of the group")
-    legend(ax, handles[::-1], list(groups)[::-1])
-    return ax
-
-
-def mirrored(scores: dict[str, np.ndarray], ax: Any) -> Any:
-    ax = _facing_histograms(axes(ax), {label: rows[0] for label, rows in scores.items()}, np.linspace(0, 1, BINS + 1))
-    ax.set(xlim=(0, 1), xlabel=plain(f"Propensity score: probability of {list(scores)[1]}"))
+    ax.set(
+        xlim=(0, 1), xlabel=plain(f"Propensity score: probability of {list(scores)[1]}"), ylabel="Share of the group"
+    )
+    legend(ax, list(handles.values()), list(handles))
     return ax
 
 
@@ -62,17 +70,21 @@ def _boxes(ax: Any, groups: dict[str, np.ndarray], label: str) -> Any:
     return ax
 
 
-def by_level(scores: dict[str, np.ndarray], ax: Any) -> Any:
-    """Each level's probability among its own rows and among the rest."""
+@with_fonts
+def by_level(scores: dict[str, np.ndarray], after: After, ax: Any) -> Any:
+    """Each level's probability among its own rows and among the rest: `after` weights, among those that have any."""
+    if after is not None:
+        scores = {name: values[:, after[1][name] > 0] for name, values in scores.items()}
     groups = {}
     for level, label in enumerate(scores):
         groups[f"P({label}), its own rows"] = scores[label][level]
         groups[f"P({label}), other rows"] = np.concatenate([rows[level] for k, rows in scores.items() if k != label])
-    ax = _boxes(ax, groups, "Propensity score")
+    ax = _boxes(ax, groups, "Propensity score" + ("" if after is None else f" in the rows that {after[0]} keeps"))
     ax.set_xlim(-0.01, 1.01)
     return ax
 
 
+@with_fonts
 def doses(expected: np.ndarray, observed: np.ndarray, label: str, ax: Any) -> Any:
     """Overlap is good where every expected dose meets a wide range of observed ones."""
     ax, every = axes(ax), max(len(expected) // 5000, 1)
@@ -81,6 +93,7 @@ def doses(expected: np.ndarray, observed: np.ndarray, label: str, ax: Any) -> An
     return ax
 
 
+@with_fonts
 def weights(groups: dict[str, np.ndarray], label: str, ax: Any) -> Any:
     """On a log scale, without the rows of no weight."""
     from matplotlib.ticker import LogFormatter

@@ -1,27 +1,16 @@
-"""A titled set of tables with notes, as text, Markdown, LaTeX or HTML. Users' text stays text in each."""
+"""A titled set of tables with notes, as text, Markdown or HTML. Users' text stays text in each."""
 
 import html
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 WIDTH = 100
-_LATEX = {
-    **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
-    **{symbol: "{" + symbol + "}" for symbol in "[]*"},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # Common in labels such as age groups and units, and unknown to pdfLaTeX.
-    **{sign: f"${code}$" for sign, code in zip("≥≤≠−μ", (r"\geq", r"\leq", r"\neq", "-", r"\mu"), strict=True)},
-}
 # Markdown leaves an underscore inside a word alone, and a star or tilde between spaces.
 _MARKDOWN = re.compile(r"[\\`\[\]|$#]|(?<![^\W_])_|_(?![^\W_])|(?<! )[*~]|[*~](?! )")
 
@@ -30,19 +19,19 @@ def one_line(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f]+", " ", text)
 
 
+def escape_html(text: str) -> str:
+    return html.escape(one_line(text))
+
+
 def escape_markdown(text: str) -> str:
     return html.escape(_MARKDOWN.sub(lambda match: "\\" + match[0], one_line(text)), quote=False)
 
 
-def escape_latex(text: str) -> str:
-    return one_line(text).translate(str.maketrans(_LATEX))
-
-
-def number_format(scales: Any) -> Callable[[float], str]:
-    """A format with decimals for three digits of a typical one of `scales`, or two if it is under 0.1."""
+def number_format(scales: Any, digits: int = 3, fewest_decimals: int = 0) -> Callable[[float], str]:
+    """A format with decimals for so many `digits` of a typical one of `scales`, or two if it is under 0.1."""
     usable = [abs(scale) for scale in np.ravel(scales) if np.isfinite(scale) and scale != 0]
     magnitude = int(np.floor(np.log10(np.median(usable)))) if usable else -1
-    decimals = max(2 - magnitude - (magnitude < -1), 0)
+    decimals = max((2 if magnitude < -1 else digits) - 1 - magnitude, fewest_decimals)
 
     def formatted(value: float) -> str:
         if np.isnan(value):
@@ -62,23 +51,80 @@ def p_text(value: float) -> str:
 
 @dataclass(frozen=True)
 class Grid:
-    """One table of formatted cells. `align` has an l or r for each column."""
+    """One table of formatted cells. `align` has an l or r for each column.
+
+    A header may have several lines, and a first cell may be indented. A row of one cell heads the rows below it.
+    """
 
     caption: str
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str
 
-    def render(self, style: str, escape: Callable[[str], str]) -> str:
+    def is_heading(self, row: Sequence[str]) -> bool:
+        return len(row) < len(self.headers)
+
+    @property
+    def header_lines(self) -> list[tuple[str, ...]]:
+        """Each header ends on the last line."""
+        upwards = zip_longest(*(header.split("\n")[::-1] for header in self.headers), fillvalue="")
+        return list(upwards)[::-1]
+
+    @property
+    def widths(self) -> list[int]:
+        rows = [*self.header_lines, *(row for row in self.rows if not self.is_heading(row))]
+        return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+    def _tabulated(self, style: str, rows: list[list[str]], headers: list[str]) -> list[str]:
         from tabulate import tabulate
 
-        return tabulate(
-            [[escape(cell) for cell in row] for row in self.rows],
-            [escape(header) for header in self.headers],
-            tablefmt=style,
-            colalign=["left" if side == "l" else "right" for side in self.align] if self.rows else None,
-            disable_numparse=True,
+        sides = ["left" if side == "l" else "right" for side in self.align] if rows else None
+        padded = [row + [""] * (len(headers) - len(row)) for row in rows]
+        options = {"colalign": sides, "disable_numparse": True, "preserve_whitespace": True}
+        return tabulate(padded, headers, tablefmt=style, **options).split("\n")
+
+    def text(self) -> str:
+        headers = ["\n".join(map(one_line, lines)) for lines in zip(*self.header_lines, strict=True)]
+        rows = [[] if self.is_heading(row) else [_indented(cell, one_line, "  ") for cell in row] for row in self.rows]
+        # The last row keeps tabulate from dropping empty ones.
+        *lines, _ = self._tabulated(
+            "simple", [[cell or "\u00a0" for cell in row] or ["\u00a0"] for row in rows] + [["."]], headers
         )
+        for place, row in enumerate(self.rows, start=len(lines) - len(rows)):
+            lines[place] = (
+                f"{one_line(row[0])}:" if self.is_heading(row) else lines[place].replace("\u00a0", " ").rstrip()
+            )
+        return "\n".join(lines)
+
+    def markdown(self) -> str:
+        rows = [
+            [f"*{escape_markdown(row[0])}*"]
+            if self.is_heading(row)
+            else [_indented(cell, escape_markdown, "&emsp;") for cell in row]
+            for row in self.rows
+        ]
+        headers = [escape_markdown(", ".join(filter(None, header.split("\n")))) for header in self.headers]
+        return "\n".join(self._tabulated("pipe", rows, headers))
+
+    def html(self) -> str:
+        def line(tag: str, cells: Iterable[str]) -> str:
+            sides = ("right" if side == "r" else "left" for side in self.align)
+            tagged = (f'<{tag} style="text-align: {s};">{cell}</{tag}>' for s, cell in zip(sides, cells, strict=True))
+            return f"<tr>{''.join(tagged)}</tr>"
+
+        rows = [
+            f'<tr><td colspan="{len(self.headers)}" style="text-align: left;"><em>{escape_html(row[0])}</em></td></tr>'
+            if self.is_heading(row)
+            else line("td", (_indented(cell, escape_html, "&emsp;") for cell in row))
+            for row in self.rows
+        ]
+        caption = [f"<caption>{escape_html(self.caption)}</caption>"] * bool(self.caption)
+        head = line("th", ("<br>".join(map(escape_html, header.strip().split("\n"))) for header in self.headers))
+        return "\n".join(["<table>", *caption, "<thead>", head, "</thead>", "<tbody>", *rows, "</tbody>", "</table>"])
+
+
+def _indented(cell: str, escape: Callable[[str], str], indent: str) -> str:
+    return indent * cell.startswith("  ") + escape(cell.strip())
 
 
 @dataclass(frozen=True)
@@ -99,9 +145,7 @@ class Document:
             wrapped("", self.title, 0),
             *(wrapped(f"{key}:".ljust(indent), value, indent) for key, value in self.header),
         ]
-        tables = [
-            f"{wrapped('', grid.caption, 0)}\n{grid.render('simple', one_line)}".lstrip("\n") for grid in self.grids
-        ]
+        tables = [f"{wrapped('', grid.caption, 0)}\n{grid.text()}".lstrip("\n") for grid in self.grids]
         return "\n\n".join(
             filter(None, ["\n".join(top), *tables, "\n".join(wrapped("", note, 4) for note in self.notes)])
         )
@@ -113,54 +157,16 @@ class Document:
             "\n".join(f"- {safe(key)}: {safe(value)}" for key, value in self.header),
         ]
         for grid in self.grids:
-            blocks += [safe(grid.caption), grid.render("pipe", safe)]
+            blocks += [safe(grid.caption), grid.markdown()]
         return "\n\n".join(filter(None, [*blocks, *map(safe, self.notes)])) + "\n"
 
-    def latex(self) -> str:
-        safe = escape_latex
-        top = [rf"\textbf{{{safe(self.title)}}}", *(f"{safe(key)}: {safe(value)}" for key, value in self.header)]
-        blocks = [" \\\\\n".join(top)]
-        for grid in self.grids:
-            blocks += [safe(grid.caption), grid.render("latex_raw", safe)]
-        blocks += [rf"{{\footnotesize {safe(note)}\par}}" for note in self.notes]
-        return "\n\n".join(rf"\noindent {block}" for block in blocks if block) + "\n"
-
     def html(self) -> str:
-        def safe(text: str) -> str:
-            return html.escape(one_line(text))
-
+        safe = escape_html
         top = [f"<strong>{safe(self.title)}</strong>"] * bool(self.title) + [
             f"{safe(k)}: {safe(v)}" for k, v in self.header
         ]
         blocks = [f"<p>{'<br>'.join(top)}</p>"] * bool(top)
-        for grid in self.grids:
-            caption = f"<table>\n<caption>{safe(grid.caption)}</caption>" if grid.caption else "<table>"
-            blocks.append(grid.render("unsafehtml", safe).replace("<table>", caption, 1))
+        blocks += [grid.html() for grid in self.grids]
         blocks += [f"<p><small>{safe(note)}</small></p>" for note in self.notes]
         # The classes keep MathJax from reading dollar signs in a notebook.
         return '<div class="psformula tex2jax_ignore mathjax_ignore">\n' + "\n".join(blocks) + "\n</div>"
-
-
-class Printable:
-    """Prints, and shows in a notebook, as its document."""
-
-    def _document(self) -> Document:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self._document().text()
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
-
-    def to_markdown(self) -> str:
-        """The header, table and notes as Markdown."""
-        return self._document().markdown()
-
-    def to_latex(self) -> str:
-        """The header, table and notes as LaTeX that needs no package."""
-        return self._document().latex()
-
-    def to_html(self) -> str:
-        """The header, table and notes as a fragment of HTML."""
-        return self._document().html()

@@ -5,65 +5,94 @@ from typing import Any
 
 import pandas as pd
 
+from psformula.analysis.description import arm_outcomes
 from psformula.analysis.findings import Findings, Row, draws, heterogeneity_tests
 from psformula.errors import PsformulaError, label_of, require
 from psformula.render import estimate_plots
-from psformula.render.document import Document
-from psformula.render.estimates_table import EstimatesTable, heterogeneity_grid
-from psformula.render.header import result_header
+from psformula.render.document import WIDTH, Document, Grid, number_format
+from psformula.render.estimates_table import EstimatesTable, effect_format, heterogeneity_grid
+from psformula.render.header import arm_names, quantity, result_header
+from psformula.render.labels import Labels
 
 
-def document(findings: Findings) -> Document:
-    plan = findings.analysis.plan
-    table = EstimatesTable(findings.rows, plan.study.exposure.label, findings.conf_level, findings.scale)
-    grids = table.grids()
+def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document:
+    plan, table = findings.analysis.plan, EstimatesTable(findings, labels, width)
+    grids = [*arms_grid(findings, labels), *table.grids()]
     notes = [*table.footnotes, *map(str, findings.analysis.notes)]
     if plan.request.inference == "naive":
         notes.append('Note: inference="naive" treats the score as known. It is for teaching and comparison.')
     if findings.scale and (by := plan.study.rows.roles.get("by")):
-        grids.append(heterogeneity_grid(heterogeneity_tests(findings), by))
-    return Document(findings.outcome.quantity, result_header(findings), grids, notes)
+        grids.append(heterogeneity_grid(heterogeneity_tests(findings), by, labels))
+    return Document(quantity(findings.outcome, labels), result_header(findings, labels), grids, notes)
 
 
-def _null(findings: Findings) -> float | None:
-    return None if findings.scale is None else float(findings.is_ratio)
+def arms_grid(findings: Findings, labels: Labels) -> list[Grid]:
+    """What each arm shows as it stands, and the primary row's adjusted average. A dose has no arms."""
+    analysis, rows, headers = findings.analysis, [], []
+    number, names = effect_format(findings.rows), arm_names(analysis, labels)
+    for part, _ in analysis.stages() if names else ():
+        observed, estimate = arm_outcomes(part), part.estimates[analysis.primary]
+        *counts, measure = headers = list(observed[0])
+        adjusted = findings.scale and not estimate.has_failed and part.estimators[analysis.primary].support.averages
+        number = number_format([arm[measure] for arm in observed]) if findings.is_ratio else number
+        rows += [[labels.subgroup(analysis, part.value)]] * bool(part.where)
+        for k, (name, arm) in enumerate(zip(names, observed, strict=True)):
+            cells = [name, *(f"{arm[key]:,}" for key in counts), number(arm[measure])]
+            rows.append([*cells, number(estimate.means[k]) if adjusted else ""])
+    headers = ["arm", *headers, f"adjusted ({labels(analysis.primary)})"]
+    shown = len(headers) - (not any(row[-1] for row in rows if len(row) > 1))
+    return [Grid("", headers[:shown], [row[:shown] for row in rows], "l" + "r" * (shown - 1))] * bool(rows)
 
 
-def plot(findings: Findings, ax: Any, estimators: str | Sequence[str] | None = None) -> Any:
+def plot(findings: Findings, labels: Labels, ax: Any, estimators: str | Sequence[str] | None = None) -> Any:
     rows, study, comparisons = findings.rows, findings.analysis.plan.study, findings.outcome.contrasts.comparisons
+    measure = quantity(findings.outcome, labels)
     if estimators is not None:
         chosen = [estimators] if isinstance(estimators, str) else list(estimators)
         require(set(chosen) <= {row.estimator for row in rows}, "estimators", estimators, "labels of this table's rows")
         rows = [row for row in rows if row.estimator in chosen]
 
     def name(row: Row) -> str:
-        return row.estimator + f" [{row.estimand}]" * (row.estimand != study.target.name) + " (!)" * row.marked
+        is_primary = len(findings.analysis.estimators) > 1 and row.estimator == findings.analysis.primary
+        return (
+            labels(row.estimator)
+            + " (primary)" * is_primary
+            + f" [{row.estimand}]" * (row.estimand != study.target.name)
+            + " (!)" * row.marked
+        )
 
     def contrast(row: Row) -> str:
-        return row.contrast if pd.isna(row.level) else f"{study.exposure.label} = {row.contrast}"
+        return labels.contrast(study.exposure.label, row.level, row.reference)
+
+    def where(row: Row) -> str:
+        return labels.subgroup(findings.analysis, row.part.value)
 
     table = pd.DataFrame(
         {key: [getattr(row, key) for row in rows] for key in ("level", "estimate", "conf_low", "conf_high", "marked")}
     )
     if not study.exposure.levels and len(comparisons) > 2:
         reference = comparisons[0].labels[1]
-        label = findings.outcome.quantity + ("" if reference is None else f", against {label_of(reference)}")
-        table["name"] = [", ".join(filter(None, [name(row), row.where])) for row in rows]
-        return estimate_plots.curves(table, study.exposure.values.data, (study.exposure.label, label), ax)
+        label = measure + ("" if reference is None else f", against {label_of(reference)}")
+        table["name"] = [", ".join(filter(None, [name(row), where(row)])) for row in rows]
+        return estimate_plots.curves(table, study.exposure.values.data, (labels(study.exposure.label), label), ax)
     several = len(comparisons) > 1
     table["name"] = list(map(name, rows))
-    table["series"] = [", ".join(filter(None, [row.where, contrast(row) * several])) for row in rows]
-    label = (
-        f"{findings.outcome.quantity}{'' if several else f', {contrast(rows[0])}'} ({100 * findings.conf_level:g}% CI)"
-    )
-    return estimate_plots.forest(table, label, _null(findings), ax)
+    table["series"] = [", ".join(filter(None, [where(row), contrast(row) * several])) for row in rows]
+    label = f"{measure}{'' if several else f', {contrast(rows[0])}'} ({100 * findings.conf_level:g}% CI)"
+    return estimate_plots.forest(table, label, findings.null, ax)
 
 
-def plot_draws(findings: Findings, ax: Any) -> Any:
+def plot_draws(findings: Findings, labels: Labels, ax: Any) -> Any:
     if not any(row.source.is_drawn for row in findings.rows):
         raise PsformulaError(
             "There are no draws to plot.",
             "No row comes from a bootstrap or a posterior.",
             'Pass inference="bayesian_bootstrap".',
         )
-    return estimate_plots.draws(draws(findings), findings.outcome.quantity, _null(findings), findings.conf_level, ax)
+    return estimate_plots.draws(
+        draws(findings).rename(columns=labels.term),
+        quantity(findings.outcome, labels),
+        findings.null,
+        findings.conf_level,
+        ax,
+    )

@@ -1,33 +1,61 @@
 """The layout of the table of estimators."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
-from psformula.analysis.findings import Row
+from psformula.analysis.findings import Findings, Row
 from psformula.render.document import WIDTH, Grid, fixed, number_format, p_text
+from psformula.render.labels import Labels
 
 MOST_CONTRAST_TABLES, CURVES_SIDE_BY_SIDE = 6, 3
+
+
+def effect_format(rows: Sequence[Row]) -> Callable[[float], str]:
+    errors = [row.std_error for row in rows if row.std_error > 1e-12 * abs(row.estimate)]
+    return number_format(errors or [row.estimate for row in rows])
+
+
+class Footnotes:
+    """The rows' notes, each numbered once."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        texts = dict.fromkeys(text for row in rows for text in self._of(row))
+        self._numbers = {text: number for number, text in enumerate(texts, start=1)}
+        self.texts = [f"[{number}] {text}" for text, number in self._numbers.items()]
+
+    @staticmethod
+    def _of(row: Row) -> list[str]:
+        return [str(note) if note.warn else note.text for note in row.notes]
+
+    def marks(self, row: Row) -> str:
+        return "! " * row.marked + ",".join(str(self._numbers[text]) for text in self._of(row))
 
 
 class EstimatesTable:
     """A grid for each contrast or, where those are many, a column for each estimator; and numbered footnotes."""
 
-    def __init__(self, records: Sequence[Row], exposure: str, conf_level: float, scale: str | None) -> None:
-        self.records, self.exposure, self.scale = records, exposure, scale
-        self.interval_name = f"{100 * conf_level:g}% CI"
-        errors = [row.std_error for row in records if row.std_error > 1e-12 * abs(row.estimate)]
-        self.number = number_format(errors or [row.estimate for row in records])
-        texts = dict.fromkeys(text for row in records for text in self._note_texts(row))
-        self._numbers = {text: number for number, text in enumerate(texts, start=1)}
-        self.footnotes = [f"[{number}] {text}" for text, number in self._numbers.items()]
+    def __init__(self, findings: Findings, labels: Labels, width: int = WIDTH) -> None:
+        self.records, self.analysis, self.scale = findings.rows, findings.analysis, findings.scale
+        self.labels, self.width, self.exposure = labels, width, findings.analysis.plan.study.exposure.label
+        self.interval_name, self.number = f"{100 * findings.conf_level:g}% CI", effect_format(findings.rows)
+        notes = Footnotes(findings.rows)
+        self.footnotes, self._marks = notes.texts, notes.marks
 
-    @staticmethod
-    def _note_texts(row: Row) -> list[str]:
-        return [str(note) if note.warn else note.text for note in row.notes]
+    def _name(self, row: Row) -> str:
+        is_primary = len(self.analysis.estimators) > 1 and row.estimator == self.analysis.primary
+        return self.labels(row.estimator) + " (primary)" * is_primary
 
-    def _marks(self, row: Row) -> str:
-        return "! " * row.marked + ",".join(str(self._numbers[t]) for t in self._note_texts(row))
+    def _where(self, row: Row) -> str:
+        return f", where {self.labels.subgroup(self.analysis, row.part.value)}" * bool(row.where)
+
+    def _by_basis(self, rows: list[Row]) -> dict[str, list[Row]]:
+        """The default table is grouped by what each row relies on. A user's own keeps its order."""
+        groups: dict[str, list[Row]] = {}
+        for row in rows:
+            basis = self.analysis.estimators[row.estimator].support.basis
+            groups.setdefault("" if self.analysis.plan.selection.named else basis, []).append(row)
+        return groups
 
     def _interval(self, row: Row) -> str:
         return "" if pd.isna(row.conf_low) else f"{self.number(row.conf_low)} to {self.number(row.conf_high)}"
@@ -38,7 +66,7 @@ class EstimatesTable:
 
     def _by_contrast(self) -> Iterator[Grid]:
         columns = [
-            ("estimator", "l", lambda row: row.estimator),
+            ("estimator", "l", self._name),
             ("estimand", "l", lambda row: row.estimand),
             ("estimate", "r", lambda row: self.number(row.estimate)),
             ("SE" if self.scale in (None, "difference") else "SE(log)", "r", lambda row: self.number(row.std_error)),
@@ -48,22 +76,29 @@ class EstimatesTable:
             *[("note", "l", self._marks)] * bool(self.footnotes),
         ]
         widths = [max(len(header) + 2, *(len(cell(row)) for row in self.records)) + 2 for header, _, cell in columns]
-        if sum(widths) - 2 > WIDTH:
+        if sum(widths) - 2 > self.width:
             columns = [column for column in columns if column[0] != "inference"]
             self.footnotes.insert(0, self._inference_in_words())
         headers, sides, cells = zip(*columns, strict=True)
-        for (where, contrast), rows in _grouped(self.records, "where", "contrast").items():
-            caption = contrast if pd.isna(rows[0].level) else f"{self.exposure} = {contrast}"
-            caption += f", where {where}" * bool(where)
-            yield Grid(caption, headers, [[cell(row) for cell in cells] for row in rows], "".join(sides))
+        for rows in _grouped(self.records, "where", "contrast").values():
+            caption = self.labels.contrast(self.exposure, rows[0].level, rows[0].reference) + self._where(rows[0])
+            lines = []
+            for basis, group in self._by_basis(rows).items():
+                lines += [*[[basis]] * bool(basis), *([cell(row) for cell in cells] for row in group)]
+            yield Grid(caption, headers, lines, "".join(sides))
 
     def _inference_in_words(self) -> str:
         kinds = _grouped(self.records, "inference").items()
-        parts = (f"{kind} for {', '.join(dict.fromkeys(row.estimator for row in rows))}" for (kind,), rows in kinds)
-        return f"Inference: {'; '.join(parts)}."
+        (_, (commonest,), _), *others = sorted(((-len(rows), kind, rows) for kind, rows in kinds), key=lambda k: k[0])
+        names = (
+            (kind, dict.fromkeys(self.labels(r.estimator) + self._where(r) for r in rows))
+            for _, (kind,), rows in others
+        )
+        parts = [f"{kind} for {', '.join(users)}" for kind, users in names]
+        return f"Inference: {'; '.join([*parts, 'otherwise ' * bool(parts) + commonest])}."
 
     def _by_estimator(self) -> Iterator[Grid]:
-        for (where,), records in _grouped(self.records, "where").items():
+        for records in _grouped(self.records, "where").values():
             curves = list(_grouped(records, "estimator").values())
             names = [*(row.contrast for row in curves[0]), "estimand", "inference", "note"]
             for start in range(0, len(curves), CURVES_SIDE_BY_SIDE):
@@ -74,8 +109,8 @@ class EstimatesTable:
                     for rows in shown
                 ]
                 yield Grid(
-                    f"Estimate ({self.interval_name})" + f", where {where}" * bool(where),
-                    [self.exposure, *(rows[0].estimator for rows in shown)],
+                    f"Estimate ({self.interval_name})" + self._where(records[0]),
+                    [self.labels(self.exposure), *(self._name(rows[0]) for rows in shown)],
                     list(zip(names, *columns, strict=True)),
                     "l" + "r" * len(shown),
                 )
@@ -88,7 +123,10 @@ def _grouped(records: Sequence[Row], *keys: str) -> dict[tuple[str, ...], list[R
     return groups
 
 
-def heterogeneity_grid(tests: pd.DataFrame, by: str) -> Grid:
-    rows = [[r.estimator, r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)] for r in tests.itertuples()]
+def heterogeneity_grid(tests: pd.DataFrame, by: str, labels: Labels) -> Grid:
+    rows = [
+        [labels(r.estimator), r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)]
+        for r in tests.itertuples()
+    ]
     headers = ["estimator", "contrast", "chi-square", "df", "p"]
-    return Grid(f"Test that the effect does not differ by {by}", headers, rows, "llrrr")
+    return Grid(f"Test that the effect does not differ by {labels.term(by)}", headers, rows, "llrrr")

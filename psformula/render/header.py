@@ -5,40 +5,49 @@ import numpy as np
 from psformula.analysis.findings import Findings
 from psformula.analysis.run import Analysis
 from psformula.errors import label_of
+from psformula.render.labels import Labels
+from psformula.study.outcome import Outcome
 from psformula.study.selection import gaps_text
 
 Header = list[tuple[str, str]]
 
 
-def estimand_text(analysis: Analysis) -> str:
-    study = analysis.plan.study
-    population = (
-        "all rows" if study.target.focal is None else f"the rows with {study.exposure.describe(study.target.focal)}"
+def quantity(outcome: Outcome, labels: Labels) -> str:
+    """What the table's numbers are."""
+    name = labels(outcome.label)
+    if name == outcome.label:
+        return outcome.quantity
+    coded_as_yes = (
+        outcome.subject.replace(f"{outcome.label} = 1", outcome.label) if outcome.event == 1 else outcome.subject
     )
-    if study.target.overlap:
+    return f"{outcome.measure} {coded_as_yes.replace(outcome.label, name, 1)}"
+
+
+def arm_names(analysis: Analysis, labels: Labels) -> list[str]:
+    exposure = analysis.plan.study.exposure
+    return [labels.level(exposure.label, level) for level in exposure.levels]
+
+
+def estimand_text(analysis: Analysis, labels: Labels) -> str:
+    target = analysis.plan.study.target
+    population = "all rows" if target.focal is None else f"the rows with {arm_names(analysis, labels)[target.focal]}"
+    if target.overlap:
         population = "the overlap population, those who could well have had any exposure"
-    return f"{study.target.name}, averaged over {population}"
+    return f"{target.name}, averaged over {population}"
 
 
-def arm_counts(analysis: Analysis) -> dict[str, int]:
+def arm_counts(analysis: Analysis, labels: Labels) -> list[tuple[str, int]]:
     """The rows analysed at each level."""
-    exposure, counts = (
-        analysis.plan.study.exposure,
-        np.sum([s.study.exposure.counts for _, s in analysis.stages()], axis=0),
-    )
-    return {exposure.describe(level): int(counts[level]) for level in range(len(exposure.levels))}
+    counts = np.sum([stage.study.exposure.counts for _, stage in analysis.stages()], axis=0)
+    return list(zip(arm_names(analysis, labels), counts.tolist(), strict=False))
 
 
-def design_header(analysis: Analysis) -> Header:
+def sample_header(analysis: Analysis, labels: Labels, with_arms: bool = True) -> Header:
     study = analysis.plan.study
     used = f"{analysis.n:,} used, {len(study.rows.table.index) - analysis.n:,} dropped"
     used += f" (missing {gaps_text(study.rows.gaps)})" * bool(study.rows.gaps)
-    arms = ", ".join(f"{count:,} with {arm}" for arm, count in arm_counts(analysis).items())
-    header = [
-        ("Propensity", f"{analysis.plan.formulas.propensity_text}  ({study.score_model.describe(study.exposure)})"),
-        ("Rows", "; ".join(filter(None, [used, arms]))),
-        ("Estimand", estimand_text(analysis)),
-    ]
+    arms = ", ".join(f"{count:,} with {arm}" for arm, count in arm_counts(analysis, labels)) * with_arms
+    header = [("Rows", "; ".join(filter(None, [used, arms]))), ("Estimand", estimand_text(analysis, labels))]
     if study.sampling.weighted:
         header.append(("Weights", f"sampling weights {study.rows.roles['weights']}"))
     if study.sampling.clustered:
@@ -46,16 +55,28 @@ def design_header(analysis: Analysis) -> Header:
     return header
 
 
-def result_header(findings: Findings) -> Header:
+def score_line(analysis: Analysis) -> tuple[str, str]:
+    study = analysis.plan.study
+    return "Propensity", f"{analysis.plan.formulas.propensity_text}  ({study.score_model.describe(study.exposure)})"
+
+
+def implied_model(findings: Findings) -> str:
+    """How a bare formula's outcome model is made, if some row has one."""
+    analysis, models = findings.analysis, next(findings.analysis.stages())[1].outcome.models
+    if not (models.adds_covariates and any(e.support.model == "implied" for e in analysis.estimators.values())):
+        return ""
+    return "the propensity terms" + ", in each arm" * analysis.plan.study.exposure.has_arm_models
+
+
+def result_header(findings: Findings, labels: Labels) -> Header:
     analysis, outcome, request = findings.analysis, findings.outcome, findings.analysis.plan.request
-    (propensity, *others), (part, stage) = design_header(analysis), next(analysis.stages())
     details = f"{outcome.family.name}, {outcome.family.link} link"
+    if implied := implied_model(findings):
+        details += f"; its model adds {implied}"
     if outcome.event is not None:
         details += f"; the event is {outcome.label} = {label_of(outcome.event)}"
-    header = [propensity, ("Outcome", f"{outcome.formula.text}  ({details})")]
-    users = [label for label, estimator in part.estimators.items() if estimator.support.model == "implied"]
-    if users and (implied := stage.outcome.models.implied_text) != outcome.formula.text:
-        header.append(("Implied", f"{implied}  (for {', '.join(users)})"))
+    header = [score_line(analysis), ("Outcome", f"{outcome.formula.text}  ({details})")]
+    header += sample_header(analysis, labels, with_arms=False)
     if any(row.source.is_drawn for row in findings.rows):
-        others.append(("Draws", f"{request.draw_count:,}, with seed {request.seed}"))
-    return [*header, *others]
+        header.append(("Draws", f"{request.draw_count:,}, with seed {request.seed}"))
+    return header

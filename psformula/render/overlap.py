@@ -1,24 +1,31 @@
 """The overlap table, printed and plotted."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from psformula.analysis.inspection import Arm, OverlapTable
 from psformula.analysis.run import Analysis
-from psformula.errors import label_of, require, require_choice
+from psformula.errors import require, require_choice
 from psformula.render import diagnostic_plots
 from psformula.render.balance import without_repeated_weights
 from psformula.render.document import Document, Grid, fixed
-from psformula.render.header import Header, design_header
+from psformula.render.header import Header, sample_header, score_line
+from psformula.render.labels import Labels
 
 
-def document(found: OverlapTable, header: Header) -> Document:
+def document(found: OverlapTable, header: Header, labels: Labels) -> Document:
     shown, notes = without_repeated_weights(found.table, "ess")
     keys = [*filter(None, [found.by]), "estimator", *["level"] * bool(found.table["level"].notna().any())]
     rows = [
         [
-            *(label_of(row[key]) for key in keys),
+            *(
+                labels(row[key])
+                if key == "estimator"
+                else labels.category(found.exposure if key == "level" else key, row[key])
+                for key in keys
+            ),
             f"{row['n']:,}",
             fixed(row["ess"], 1),
             fixed(row["max_weight"], 2),
@@ -36,28 +43,33 @@ def document(found: OverlapTable, header: Header) -> Document:
     )
 
 
-def summary(title: str, analysis: Analysis, found: OverlapTable) -> Document:
+def summary(title: str, analysis: Analysis, found: OverlapTable, labels: Labels) -> Document:
     """How a design or a matched sample prints."""
-    shown = document(found, design_header(analysis))
+    shown = document(found, [score_line(analysis), *sample_header(analysis, labels)], labels)
     return Document(title, shown.header, shown.grids, list(map(str, analysis.notes)))
 
 
-def plot(found: OverlapTable, ax: Any, kind: str = "scores", estimator: str | None = None) -> Any:
+def plot(found: OverlapTable, labels: Labels, ax: Any, kind: str = "scores", estimator: str | None = None) -> Any:
     require_choice("kind", kind, ("scores", "weights"))
-    require(estimator is None or kind == "weights", "estimator", estimator, 'it only with kind="weights"')
-    pooled: dict[str, list[Arm]] = {}
+    by_level: dict[Any, list[Arm]] = {}
     for arm in found.arms:
-        pooled.setdefault(arm.label, []).append(arm)
+        by_level.setdefault(arm.level, []).append(arm)
+    names = [labels(found.exposure) if level is None else labels.level(found.exposure, level) for level in by_level]
+    known = [label for label in found.arms[0].weights if all(label in arm.weights for arm in found.arms)]
+
+    def pooled(part: Callable[[Arm], np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: np.hstack(list(map(part, arms))) for name, arms in zip(names, by_level.values(), strict=True)}
+
+    def weights(label: Any) -> dict[str, np.ndarray]:
+        require(label in known, "estimator", label, f"one with weights in this table: {known}")
+        return pooled(lambda arm: arm.weights[label])
+
     if kind == "weights":
-        known = [label for label in found.arms[0].weights if all(label in arm.weights for arm in found.arms)]
-        estimator = estimator or ("ipw" if "ipw" in known else next(iter(known), None))
-        require(estimator in known, "estimator", estimator, f"one with weights in this table: {known}")
-        weights = {
-            label: np.concatenate([arm.weights[str(estimator)] for arm in arms]) for label, arms in pooled.items()
-        }
-        return diagnostic_plots.weights(weights, f"Weight ({estimator})", ax)
-    scores = {label: np.hstack([arm.scores for arm in arms]) for label, arms in pooled.items()}
-    if len(scores) == 1:
-        label, expected = next(iter(scores.items()))
-        return diagnostic_plots.doses(expected[0], np.hstack([arm.exposures for arm in found.arms]), label, ax)
-    return (diagnostic_plots.mirrored if len(scores) == 2 else diagnostic_plots.by_level)(scores, ax)
+        estimator = estimator or found.matching or ("ipw" if "ipw" in known else next(iter(known), None))
+        return diagnostic_plots.weights(weights(estimator), f"Weight ({labels(estimator)})", ax)
+    scores, estimator = pooled(lambda arm: arm.scores), estimator or found.matching
+    if len(names) == 1:
+        require(estimator is None, "estimator", estimator, 'it only with kind="weights", for a dose')
+        return diagnostic_plots.doses(scores[names[0]][0], pooled(lambda arm: arm.exposures)[names[0]], names[0], ax)
+    after = None if estimator is None else (labels(estimator), weights(estimator))
+    return (diagnostic_plots.mirrored if len(names) == 2 else diagnostic_plots.by_level)(scores, after, ax)

@@ -1,6 +1,8 @@
 """The works that estimators and reports cite, by their short citations."""
 
 REFERENCES = {
+    "Abadie and Imbens 2006": "Large sample properties of matching estimators for average treatment effects. "
+    "Econometrica 74, 235-267.",
     "Abadie and Imbens 2016": "Matching on the estimated propensity score. Econometrica 84, 781-807.",
     "Austin 2009": "Balance diagnostics for comparing the distribution of baseline covariates between treatment "
     "groups in propensity-score matched samples. Statistics in Medicine 28, 3083-3107.",
@@ -10,8 +12,12 @@ REFERENCES = {
     "Survey Methodology 28, 169-181.",
     "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational "
     "studies. Biometrics 24, 295-313.",
+    "Crump, Hotz, Imbens and Mitnik 2009": "Dealing with limited overlap in estimation of average treatment effects. "
+    "Biometrika 96, 187-199.",
     "Efron 1979": "Bootstrap methods: another look at the jackknife. Annals of Statistics 7, 1-26.",
     "Hainmueller 2012": "Entropy balancing for causal effects. Political Analysis 20, 25-46.",
+    "Heckman, Ichimura and Todd 1998": "Matching as an econometric evaluation estimator. Review of Economic Studies "
+    "65, 261-294.",
     "Hirano and Imbens 2004": "The propensity score with continuous treatments. In Gelman and Meng (eds.), Applied "
     "Bayesian Modeling and Causal Inference from Incomplete-Data Perspectives, 73-84. Wiley.",
     "Imai and Ratkovic 2014": "Covariate balancing propensity score. Journal of the Royal Statistical Society B "

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,12 +12,17 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from psformula.analysis import inspection
+from psformula.analysis import description, inspection
 from psformula.analysis.findings import Findings
+from psformula.analysis.run import Analysis
+from psformula.data.table import Table
 from psformula.errors import PsformulaError, require
-from psformula.render import balance, estimates, overlap
+from psformula.render import balance, estimates, overlap, table1
 from psformula.render import report_text as text
-from psformula.render.document import escape_markdown
+from psformula.render.document import Document, escape_markdown
+from psformula.render.labels import Labels
+from psformula.render.methods import methods as methods_paragraph
+from psformula.render.methods import references
 
 #: Written into each figure, so that a later report overwrites no file but its own.
 SIGNATURE = "a psformula report"
@@ -38,41 +44,55 @@ class Picture(NamedTuple):
         return base64.b64encode(self.png).decode()
 
 
-def _sections(result: Findings) -> dict[str, list[Any]]:
+def _sections(result: Findings, labels: Labels) -> dict[str, list[Any]]:
     """Each heading's paragraphs, tables and pictures."""
-    analysis, methods = result.analysis, text.methods(result)
-    balanced = inspection.balance(analysis, None, None, lambda: analysis.plan.table, {})
-    overlapping = inspection.overlap(analysis, None, lambda: analysis.plan.table)
-    balance_tables = balance.document(balanced, [])
+    analysis, methods = result.analysis, methods_paragraph(result, labels)
+
+    def source() -> Table:
+        return analysis.plan.table
+
+    balanced, overlapping = (
+        inspection.balance(analysis, None, None, source, {}),
+        inspection.overlap(analysis, None, source),
+    )
+    table = estimates.document(result, labels, text.PAGE_WIDTH)
     return {
-        "Question": text.question(result),
-        "Rows": [text.flow(result)],
+        "Answer": [
+            *text.answer(result, labels),
+            Picture.of("estimates", f"{table.title}, by each estimator.", partial(estimates.plot, result, labels)),
+        ],
+        "Question": text.question(result, labels),
+        "Estimates": [replace(text.tables_of(table), grids=table.grids[len(estimates.arms_grid(result, labels)) :])],
+        "Rows": [text.flow(result, labels)],
         "Overlap": [
-            text.tables_of(overlap.document(overlapping, [])),
-            Picture.of("overlap", "The propensity score by exposure.", partial(overlap.plot, overlapping)),
+            text.tables_of(overlap.document(overlapping, [], labels)),
+            Picture.of("overlap", "The propensity score by exposure.", partial(overlap.plot, overlapping, labels)),
         ],
         "Balance before and after adjustment": [
-            ": ".join(balance_tables.header[-1]) + ".",
-            text.tables_of(balance_tables),
+            _who_was_studied(analysis, labels),
             Picture.of(
                 "balance",
                 "Balance of each covariate. The grey band is the usual limit.",
-                partial(balance.plot, balanced),
+                partial(balance.plot, balanced, labels),
             ),
         ],
-        "Estimates": [
-            text.tables_of(estimates.document(result)),
-            Picture.of("estimates", f"{result.outcome.quantity}.", partial(estimates.plot, result)),
-        ],
-        "Sensitivity to unmeasured confounding": text.sensitivity(result),
+        "Sensitivity to unmeasured confounding": text.sensitivity(result, labels),
         "Assumptions": [text.assumptions(result, balanced, overlapping)],
         "Methods": [methods],
-        "References": text.references(methods),
+        "References": references(methods),
         "Reproducibility": [text.versions(result)],
     }
 
 
-def write_report(result: Findings, path: str | PathLike[str]) -> Path:
+def _who_was_studied(analysis: Analysis, labels: Labels) -> Document | str:
+    try:
+        found = description.table1(analysis, None, False, None, lambda: analysis.plan.table, {})
+    except PsformulaError as error:
+        return f"No table of characteristics can be made. {error.args[0]}"
+    return text.tables_of(table1.document(found, labels))
+
+
+def write_report(result: Findings, labels: Labels, path: str | PathLike[str]) -> Path:
     suffix = Path(path).suffix.lower() if isinstance(path, str | PathLike) else ""
     require(suffix in (".html", ".htm", ".md", ".markdown"), "path", path, "a file name that ends in .html or .md")
     path, as_html = Path(path).expanduser(), suffix.startswith(".htm")
@@ -80,7 +100,7 @@ def write_report(result: Findings, path: str | PathLike[str]) -> Path:
         loader=PackageLoader("psformula.render"), autoescape=as_html, trim_blocks=True, undefined=StrictUndefined
     )
     environment.filters["markdown"] = escape_markdown
-    sections = _sections(result)
+    sections = _sections(result, labels)
     template = environment.get_template("report.html.jinja" if as_html else "report.md.jinja")
     folder = path.with_name(f"{path.stem}-figures")
     pictures = [block for blocks in sections.values() for block in blocks if isinstance(block, Picture)]
@@ -89,7 +109,7 @@ def write_report(result: Findings, path: str | PathLike[str]) -> Path:
         for file in figures:
             if file.exists() and SIGNATURE.encode() not in file.read_bytes():
                 raise FileExistsError(f"{file} exists, and is not a figure of an earlier report")
-        page = template.render(title=text.title(result), sections=sections, folder=folder.name)
+        page = template.render(title=text.title(result, labels), sections=sections, folder=folder.name)
         for file, png in figures.items():
             folder.mkdir(exist_ok=True)
             file.write_bytes(png)

@@ -3,76 +3,106 @@
 import platform
 from dataclasses import replace
 from importlib.metadata import version
+from math import isnan
 
-from psformula.analysis.findings import Findings, evalues
+from psformula.analysis.findings import Findings, Row, evalues
 from psformula.analysis.inspection import BalanceTable, OverlapTable
 from psformula.diagnostics.balance import IMBALANCE
 from psformula.errors import counted
-from psformula.render.document import Document, Grid, fixed
-from psformula.render.header import arm_counts, estimand_text, result_header
-from psformula.render.references import REFERENCES
-from psformula.study.nuisance import BinaryModel, MultinomialModel, NormalModel
+from psformula.render.document import Document, Grid, fixed, p_text
+from psformula.render.estimates import arms_grid
+from psformula.render.estimates_table import effect_format
+from psformula.render.header import arm_counts, estimand_text, quantity, result_header
+from psformula.render.labels import Labels
+from psformula.render.methods import exclusions, rows_used
+from psformula.study.selection import gaps_text
 
-_INFERENCE = {
-    "sandwich": "the sandwich variance of the stacked equations of all models (Stefanski and Boos 2002)",
-    "bell_mccaffrey": "the stacked sandwich with a correction for leverage, and Student's t (Bell and McCaffrey 2002)",
-    "mover": "Jeffreys limits for each mean at its effective sample size (Korn and Graubard 1998), combined by MOVER "
-    "(Zou and Donner 2008)",
-    "jackknife": "the jackknife, with every model refitted",
-    "bootstrap": "percentiles of the bootstrap, with every model refitted (Efron 1979)",
-    "bayesian_bootstrap": "percentiles of the Bayesian bootstrap (Rubin 1981)",
-    "abadie_imbens": "Abadie and Imbens' variance",
-    "matched_pairs": "the variance among matched sets",
-    "posterior": "percentiles of the posterior",
-    "naive": "a variance that treats the score as known",
-}
-_MODELS: dict[type, str] = {
-    BinaryModel: "{} model",
-    MultinomialModel: "multinomial logit model",
-    NormalModel: "normal linear model",
-}
+#: The characters across that fit a printed page.
+PAGE_WIDTH = 88
+MOST_ANSWERS = 8
 
 
-def title(result: Findings) -> str:
-    return f"The effect of {result.analysis.plan.study.exposure.label} on {result.outcome.label}"
+def title(result: Findings, labels: Labels) -> str:
+    return f"The effect of {labels(result.analysis.plan.study.exposure.label)} on {labels(result.outcome.label)}"
+
+
+def answer(result: Findings, labels: Labels) -> list[str | Document]:
+    analysis, measure = result.analysis, quantity(result.outcome, labels)
+    rows = [row for row in result.rows if row.estimator == analysis.primary]
+    number, estimator = effect_format(rows), analysis.estimators[analysis.primary]
+
+    def sentence(row: Row) -> str:
+        contrast = labels.contrast(analysis.plan.study.exposure.label, row.level, row.reference)
+        start = ", ".join(
+            filter(None, [measure, contrast, row.where and f"where {labels.subgroup(analysis, row.part.value)}"])
+        )
+        if row.source.has_failed:
+            return f"{start}: no estimate."
+        interval = f"{100 * result.conf_level:g}% CI {number(row.conf_low)} to {number(row.conf_high)}"
+        interval += f"; p {'= ' * (row.p_value >= 0.001)}{p_text(row.p_value).replace('<', '< ')}" * bool(result.scale)
+        return f"{start}: {number(row.estimate)} ({'no interval' if isnan(row.conf_low) else interval})."
+
+    found = (
+        list(map(sentence, rows))
+        if len(rows) <= MOST_ANSWERS
+        else [f"{measure}: see the figure, and the table of estimates."]
+    )
+    estimands = " or ".join(dict.fromkeys(row.estimand for row in rows))
+    used = counted(rows_used(analysis, analysis.primary))
+    basis = f"This is the {estimands} by {estimator.title or estimator.name}, from {used}."
+    cautions = [note.text for row in rows for note in row.notes if note.warn or note.code in ("mark", "failure")]
+    cautions += [note.text for note in analysis.notes if note.warn]
+    return [
+        *found,
+        basis,
+        Document("", grids=arms_grid(result, labels)),
+        *(f"Caution: {text}" for text in dict.fromkeys(cautions)),
+    ]
 
 
 def tables_of(document: Document) -> Document:
     return replace(document, title="", header=())
 
 
-def question(result: Findings) -> list[str | Document]:
+def question(result: Findings, labels: Labels) -> list[str | Document]:
     plan, contrasts = result.analysis.plan, list(dict.fromkeys(row.contrast for row in result.rows))
-    exposure = plan.study.exposure.label
+    exposure = labels(plan.study.exposure.label)
     if result.outcome.contrasts.comparisons[0].labels[0] is None:
         setting = f"for each unit added to everyone's {exposure}"
     elif len(contrasts) > 4:
         setting = f"had everyone's {exposure} been set to each of {len(contrasts)} values"
     else:
         setting = f"had everyone's {exposure} been set to {', or to '.join(contrasts)}"
-    trimmed = ", after trimming" * (plan.request.trim is not None)
-    words = f"{result.outcome.quantity}, {setting}. The estimand is the {estimand_text(result.analysis)}{trimmed}."
-    return [
-        words,
-        Document("", [(key, value) for key, value in result_header(result) if key not in ("Rows", "Estimand")]),
+    estimand = estimand_text(result.analysis, labels) + ", after trimming" * (plan.request.trim is not None)
+    header = [(key, value) for key, value in result_header(result, labels) if key not in ("Rows", "Estimand")]
+    return [f"{quantity(result.outcome, labels)}, {setting}. The estimand is the {estimand}.", Document("", header)]
+
+
+def flow(result: Findings, labels: Labels) -> Document:
+    """The first line, less those that start with "Left out", is the line that starts with "Analysed"."""
+    analysis, rows = result.analysis, result.analysis.plan.study.rows
+    steps = [("In the data", len(rows.table.index))]
+    steps += [(f"Left out: {cause}", count) for cause, count in exclusions(analysis).items()]
+    used = {label: rows_used(analysis, label) for label in analysis.estimators}
+    if 0 < (analysed := used.pop(analysis.primary)) < analysis.n:
+        steps += [("Left out: not matched", analysis.n - analysed), ("Analysed", analysed)]
+    else:
+        steps += [("Analysed", analysis.n), *((f"  with {arm}", n) for arm, n in arm_counts(analysis, labels))]
+    notes = [f"Missing values, some perhaps in the same rows: {gaps_text(rows.gaps)}."] * bool(rows.gaps)
+    notes += [
+        f"{labels(label)} used {count:,} of {analysis.n:,} rows; the other {analysis.n - count:,} were not matched."
+        for label, count in used.items()
+        if 0 < count < analysis.n
     ]
+    return Document("", [], [Grid("", ["step", "rows"], [[step, f"{n:,}"] for step, n in steps], "lr")], notes)
 
 
-def flow(result: Findings) -> Document:
-    rows, analysed = result.analysis.plan.study.rows, result.analysis.n
-    steps = [("In the data", len(rows.table.index)), *((f"Missing {name}", count) for name, count in rows.gaps.items())]
-    steps.append(("Dropped for a missing value or a sampling weight of 0", len(rows.table.index) - len(rows)))
-    if len(rows) > analysed:
-        steps.append(("Trimmed, or in a subgroup that could not be analysed", len(rows) - analysed))
-    steps += [("Analysed", analysed), *((f"Analysed, with {arm}", n) for arm, n in arm_counts(result.analysis).items())]
-    return Document("", grids=[Grid("", ["step", "rows"], [[step, f"{count:,}"] for step, count in steps], "lr")])
-
-
-def sensitivity(result: Findings) -> list[str | Document]:
+def sensitivity(result: Findings, labels: Labels) -> list[str | Document]:
     if result.scale is None:
         return ["An E-value needs a contrast, and this is a table of average potential outcomes."]
     rows = [
-        [row.estimator, ", ".join(filter(None, [row.contrast, row.where]))] + [fixed(value, 2) for value in values]
+        [labels(row.estimator), ", ".join(filter(None, [row.contrast, row.where]))]
+        + [fixed(value, 2) for value in values]
         for row, values in zip(result.rows, evalues(result).to_numpy()[:, -3:], strict=True)
     ]
     headers = ["estimator", "contrast", "as a risk ratio", "E-value", "E-value of the nearer limit"]
@@ -126,52 +156,6 @@ def assumptions(result: Findings, balance: BalanceTable, overlap: OverlapTable) 
         ],
     ]
     return Document("", grids=[Grid("", ["assumption", "what the data say", "what they cannot say"], rows, "lll")])
-
-
-def methods(result: Findings) -> str:
-    plan, (part, _) = result.analysis.plan, next(result.analysis.stages())
-    estimates, model = (
-        [(row.estimator, row.source) for row in result.rows if row.source.kind != "none"],
-        plan.study.score_model,
-    )
-    score = "was supplied and held fixed"
-    if name := _MODELS.get(type(model)):
-        name = name.format(model.family.link)  # type: ignore[attr-defined]
-        score = f"was estimated by maximum likelihood from the {name} {plan.formulas.propensity_text}"
-    measure = "standardised differences (Austin 2009)" if plan.study.exposure.levels else "correlations with the dose"
-    cited = [f"{label} ({e.citation})" if e.citation else label for label, e in part.estimators.items()]
-    by_kind = {
-        e.method: list(dict.fromkeys(k for k, other in estimates if other.method == e.method)) for _, e in estimates
-    }
-    commonest = max(by_kind, key=lambda kind: len(by_kind[kind]), default=None)
-    intervals = [
-        _INFERENCE[kind] + f" for {', '.join(labels)}" * (kind != commonest)
-        for kind, labels in sorted(by_kind.items(), key=lambda item: item[0] != commonest)
-    ]
-    widened = ", ".join(dict.fromkeys(label for label, estimate in estimates if estimate.widened))
-    options = {
-        "weights": "Sampling weights ({}) entered every fit and mean.",
-        "cluster": "Rows with the same {} were treated as one cluster.",
-        "by": "Every model was fitted separately for each value of {}.",
-    }
-    sentences = [
-        f"We analysed {counted(result.analysis.n)} with complete data.",
-        f"The propensity score (Rosenbaum and Rubin 1983) {score}.",
-        *(note.text for note in result.analysis.notes if note.code == "trimming"),
-        f"We estimated the {estimand_text(result.analysis)}, by {', '.join(cited)}.",
-        *(sentence.format(name) for option, sentence in options.items() if (name := plan.study.rows.roles.get(option))),
-        f"The {100 * result.conf_level:g}% intervals come from {', and from '.join(intervals)}." * bool(intervals),
-        f"Those of {widened} were widened by the variance expected of heavily weighted rows that the sample lacks."
-        * bool(widened),
-        f"Balance was judged by {measure}"
-        + ", and sensitivity to unmeasured confounding by the E-value (VanderWeele and Ding 2017)" * bool(result.scale)
-        + ".",
-    ]
-    return " ".join(filter(None, sentences))
-
-
-def references(methods: str) -> list[str]:
-    return [f"{short[:-5]} ({short[-4:]}). {rest}" for short, rest in REFERENCES.items() if short in methods]
 
 
 def versions(result: Findings) -> str:

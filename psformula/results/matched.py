@@ -7,16 +7,18 @@ from psformula.analysis.run import Analysis
 from psformula.data.table import Table
 from psformula.formula.scope import caller_names
 from psformula.render import overlap
-from psformula.render.document import Document, Printable
-from psformula.render.header import design_header
+from psformula.render.document import Document
+from psformula.render.labels import Given
 from psformula.results.diagnostics import Balance, Overlap
+from psformula.results.fitted import Sample
 
 
-class MatchedSample(Printable):
+class MatchedSample(Sample):
     """The outcome of matching, on the data's own index."""
 
     def __init__(self, analysis: Analysis, table: Table) -> None:
-        self._analysis, self._data = analysis, table
+        super().__init__(analysis)
+        self._data = table
 
     def _table(self) -> Table:
         return self._data
@@ -40,15 +42,20 @@ class MatchedSample(Printable):
         """
         return inspection.pairs(self._analysis)
 
-    def balance(self, extra: str | None = None) -> Balance:
+    def balance(self, extra: str | None = None, *, labels: Given = None) -> Balance:
         """Balance before and after this matching."""
         return Balance(
-            inspection.balance(self._analysis, extra, None, self._table, caller_names()), design_header(self._analysis)
+            inspection.balance(self._analysis, extra, None, self._table, caller_names()), self._analysis, labels
         )
 
-    def overlap(self) -> Overlap:
+    def overlap(self, *, labels: Given = None) -> Overlap:
         """Rows kept and effective sample sizes."""
-        return Overlap(inspection.overlap(self._analysis, None, self._table), design_header(self._analysis))
+        return Overlap(inspection.overlap(self._analysis, None, self._table), self._analysis, labels)
 
-    def _document(self) -> Document:
-        return overlap.summary("Matched sample", self._analysis, inspection.overlap(self._analysis, None, self._table))
+    def _document(self, labels: Given = None) -> Document:
+        return overlap.summary(
+            "Matched sample",
+            self._analysis,
+            inspection.overlap(self._analysis, None, self._table),
+            self._labels(labels),
+        )

@@ -11,8 +11,10 @@ from psformula.estimators.matching.estimator import Matching
 from psformula.notes import warn_of
 from psformula.render import overlap
 from psformula.render.document import Document
+from psformula.render.labels import Given
 from psformula.results.fitted import Fitted
 from psformula.results.matched import MatchedSample
+from psformula.study.request import Estimand
 
 
 class Propensity(Fitted):
@@ -28,7 +30,7 @@ class Propensity(Fitted):
         self,
         neighbors: int | Matching = 1,
         *,
-        estimand: str | None = None,
+        estimand: Estimand | None = None,
         focal: Any = None,
         replace: bool = True,
         caliper: float | None = None,
@@ -55,7 +57,10 @@ class Propensity(Fitted):
         warn_of(matched.notes)
         return MatchedSample(matched, table)
 
-    def _document(self) -> Document:
+    def _document(self, labels: Given = None) -> Document:
         return overlap.summary(
-            "Propensity score", self._analysis, inspection.overlap(self._analysis, None, self._table)
+            "Propensity score",
+            self._analysis,
+            inspection.overlap(self._analysis, None, self._table),
+            self._labels(labels),
         )

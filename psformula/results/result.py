@@ -10,10 +10,12 @@ import pandas as pd
 from psformula.analysis import findings, inspection, statsmodels_view
 from psformula.analysis.findings import Findings
 from psformula.estimators.base import Estimator
-from psformula.render import estimates
+from psformula.render import estimates, methods
 from psformula.render.document import Document
+from psformula.render.labels import Given
 from psformula.results.fitted import Fitted
 from psformula.results.matched import MatchedSample
+from psformula.results.printable import Text
 
 
 class Result(Fitted):
@@ -32,12 +34,17 @@ class Result(Fitted):
     def conf_level(self) -> float:
         return self._findings.conf_level
 
+    @property
+    def primary(self) -> str:
+        """The label of the row to report: the first estimator named, or else ``"aipw"``. No result decides it."""
+        return self._analysis.primary
+
     def tidy(self) -> pd.DataFrame:
         """One row for each estimator and contrast (or level), unrounded. A ratio's `std_error` is of its log."""
         return findings.tidy(self._findings)
 
-    def _document(self) -> Document:
-        return estimates.document(self._findings)
+    def _document(self, labels: Given = None) -> Document:
+        return estimates.document(self._findings, self._labels(labels))
 
     @property
     def outcome_model(self) -> Any:
@@ -66,16 +73,20 @@ class Result(Fitted):
         """
         return findings.evalues(self._findings)
 
-    def plot(self, ax: Any = None, *, estimators: str | Sequence[str] | None = None) -> Any:
+    def plot(self, ax: Any = None, *, estimators: str | Sequence[str] | None = None, labels: Given = None) -> Any:
         """A forest plot or, for several doses, curves with bands. Takes and returns matplotlib Axes."""
-        return estimates.plot(self._findings, ax, estimators)
+        return estimates.plot(self._findings, self._labels(labels), ax, estimators)
 
-    def plot_draws(self, ax: Any = None) -> Any:
+    def plot_draws(self, ax: Any = None, *, labels: Given = None) -> Any:
         """The posteriors or bootstrap distributions side by side."""
-        return estimates.plot_draws(self._findings, ax)
+        return estimates.plot_draws(self._findings, self._labels(labels), ax)
 
-    def report(self, path: str | PathLike[str]) -> Path:
+    def methods(self, *, labels: Given = None) -> str:
+        """A paragraph for a paper's methods section, on what this call did."""
+        return Text(methods.methods(self._findings, self._labels(labels)))
+
+    def report(self, path: str | PathLike[str], *, labels: Given = None) -> Path:
         """Write the whole study: one self-contained page for ``.html``, or ``.md`` with a folder of figures."""
         from psformula.render.report import write_report
 
-        return write_report(self._findings, path)
+        return write_report(self._findings, self._labels(labels), path)

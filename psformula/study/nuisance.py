@@ -30,6 +30,10 @@ class ParametricScore:
     def describe(self, exposure: Exposure) -> str:
         return self.name
 
+    @property
+    def prose(self) -> str | None:
+        return self.family.prose
+
     def take(self, subset: np.ndarray) -> Self:
         return self
 
@@ -126,7 +130,7 @@ class BinaryModel(LevelModel):
 
 
 class MultinomialModel(LevelModel):
-    name = "multinomial logit"
+    name, prose = "multinomial logit", "multinomial logistic regression"
 
     def response(self, study: Study) -> np.ndarray:
         """Each level's indicator, of shape (K, n)."""
@@ -159,6 +163,8 @@ class SuppliedScore:
 
     values: np.ndarray
     meaning: str
+
+    prose = None
 
     def describe(self, exposure: Exposure) -> str:
         return f"scores supplied, and treated as fixed: {self.meaning}"

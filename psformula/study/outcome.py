@@ -60,9 +60,13 @@ class Outcome:
         return self.label + ("" if self.event is None else f" = {label_of(self.event)}")
 
     @property
+    def measure(self) -> str:
+        return self.measures[self.contrasts.scale]
+
+    @property
     def quantity(self) -> str:
         """What the table's numbers are."""
-        return f"{self.measures[self.contrasts.scale]} {self.subject}"
+        return f"{self.measure} {self.subject}"
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -90,6 +94,10 @@ class Outcome:
         floor, span = self.range
         found = of_amounts((self.y[0] - floor) / span, weights, arms)
         return found._replace(step=found.step * span)
+
+    def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        """What some rows show before any adjustment. Counts are integers."""
+        return {"mean": float(np.average(self.y[0, rows], weights=weights[rows]))}
 
     def on(self, study: Study) -> Self:
         outcome = self._taken(study.encoder.sorted(study.rows.numbers))
@@ -129,6 +137,9 @@ class Event(Outcome):
         None: "Standardised risk for",
     }
 
+    def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        return {"events": int(self.y[0, rows].sum()), "risk": super().observed(rows, weights)["mean"]}
+
 
 @dataclass(eq=False, kw_only=True)
 class Rate(Outcome):
@@ -159,6 +170,10 @@ class Rate(Outcome):
 
     def events(self, weights: np.ndarray, arms: list[slice]) -> Events:
         return of_counts(self.y[0], self.time[0], weights, arms)
+
+    def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        events, time = self.y[0, rows], self.time[0, rows]
+        return {"events": round(events.sum()), "rate": float(weights[rows] @ events / (weights[rows] @ time))}
 
     @cached_property
     def person_time(self) -> Quantity:

@@ -52,17 +52,9 @@ class OutcomeModels:
         return self._regressors([INTERCEPT, *exposure, *covariates, *crossed])
 
     @property
-    def implied_text(self) -> str:
-        covariates = RightSide(((), *filter(None, self._study.terms.terms)))
-        if not self.is_bare or len(covariates.terms) == 1:
-            return self.formula.text
-        exposure = self._exposure_terms.text
-        right = f"{exposure} + {covariates.text}"
-        if self._study.exposure.has_arm_models:
-            right = f"{exposure if len(self._exposure_terms.terms) == 2 else f'({exposure})'} * ({covariates.text})"
-        return " + ".join(
-            [f"{self.formula.response.label} ~ {right}", *(offset.label for offset in self.formula.offsets)]
-        )
+    def adds_covariates(self) -> bool:
+        """Whether the implied model is more than the formula."""
+        return self.is_bare and any(self._study.terms.terms)
 
     @cached_property
     def marginal(self) -> Regressors:

@@ -1,6 +1,7 @@
 """What the user asked for, checked as far as it can be without the data."""
 
 import copy
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -56,6 +57,7 @@ class Request:
     cluster: Any = None
     by: Any = None
     trim: Any = None
+    labels: Any = None
     inference: Any = "auto"
     draws: Any = None
     seed: Any = 0
@@ -71,6 +73,7 @@ class Request:
             estimand=request.estimand and request.estimand.upper(),
             family=_read_family(request.family),
             scores=copy.deepcopy(request.scores),  # A design keeps them as they were.
+            labels=dict(request.labels or {}),
             seed=fresh_seed(request.seed),
         )
 
@@ -93,6 +96,7 @@ class Request:
         level = self.conf_level
         require(is_number(level) and 0 < level < 1, "conf_level", level, "a share such as 0.95")
         check_jobs(self.n_jobs)
+        check_labels(self.labels)
 
     @property
     def draw_count(self) -> int:
@@ -104,7 +108,8 @@ class Request:
             given, fitted = getattr(self, name), getattr(design, name)
             require(None in (given, fitted) or given == fitted, name, given, f"that of propensity(), {fitted!r}")
         inherited = {name: getattr(design, name) for name in DESIGN if getattr(self, name) is None}
-        return replace(self, propensity=design.propensity, **inherited)
+        labels = {**(design.labels or {}), **(self.labels or {})}
+        return replace(self, propensity=design.propensity, labels=labels, **inherited)
 
     def shares_design_with(self, other: "Request") -> bool:
         same = (getattr(self, name) == getattr(other, name) for name in DESIGN if name != "scores")
@@ -140,3 +145,8 @@ def fresh_seed(seed: Any) -> int:
 def check_jobs(n_jobs: Any) -> None:
     valid = n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs != 0)
     require(valid, "n_jobs", n_jobs, "a number of processes, or -1 for every core")
+
+
+def check_labels(labels: Any) -> None:
+    valid = labels is None or (isinstance(labels, Mapping) and all(isinstance(text, str) for text in labels.values()))
+    require(valid, "labels", labels, 'a dict of display names, such as {"bmi": "Body mass index"}')

@@ -47,6 +47,8 @@ class Rows:
     roles: Mapping[str, str]
     #: Missing values in the table, by column or term.
     gaps: Mapping[str, int]
+    #: How many complete rows were left out for a sampling weight of 0.
+    weightless: int
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -127,7 +129,7 @@ def read_rows(
         ambiguity.check_labels(values, name)
 
     required, total = groups | {name: columns[name] for name in numeric}, len(scope.table.index)
-    kept, gaps, dropped = select_rows(
+    kept, gaps, weightless, dropped = select_rows(
         columns, left_sides, terms, required, columns.get(roles.get("weights", "")), total
     )
     notes += dropped
@@ -142,8 +144,8 @@ def read_rows(
             named = [number for expression in written if name in expression.inputs for number in expression.numbers]
             notes += missing_code_note(values.data, name, named)
     numbers = np.arange(total if kept is None else len(kept))
-    table = scope.table.keeping([*columns, *groups])
-    return Rows(table, numbers if kept is None else kept, numbers, columns, groups, roles, gaps), notes
+    table = scope.table.keeping([*columns, *groups, *scope.computed_from])
+    return Rows(table, numbers if kept is None else kept, numbers, columns, groups, roles, gaps, weightless), notes
 
 
 def _require_no_gaps(values: Values, name: str) -> None:

@@ -18,6 +18,7 @@ class Selection(NamedTuple):
 
     positions: np.ndarray | None
     gaps: dict[str, int]
+    weightless: int
     notes: list[Note]
 
 
@@ -80,7 +81,7 @@ def select_rows(
             f"The data has {counted(total)}; missing values by column: {gaps_text(counts) or 'none'}.",
             "Leave out the columns with the most gaps, or impute them first.",
         )
-    return Selection(None if kept_rows.all() else np.flatnonzero(kept_rows), counts, notes)
+    return Selection(None if kept_rows.all() else np.flatnonzero(kept_rows), counts, int(weightless.sum()), notes)
 
 
 def gaps_text(counts: Mapping[str, int]) -> str:

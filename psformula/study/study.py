@@ -1,13 +1,13 @@
 """What every outcome shares: the rows in one order, the exposure, the target, the sampling and the score's model."""
 
 import copy
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
+from psformula.errors import counted
 from psformula.formula.columns import Encoder
 from psformula.formula.syntax import RightSide
 from psformula.notes import Note
@@ -23,6 +23,10 @@ from psformula.study.sampling import Sampling
 class Nuisance(Protocol):
     """A model that estimators need but do not report: parametric, or supplied."""
 
+    @property
+    def prose(self) -> str | None:
+        """How it is fitted, for a methods paragraph; None if it is not."""
+
     def describe(self, exposure: Exposure) -> str:
         """For a table's header."""
 
@@ -31,6 +35,13 @@ class Nuisance(Protocol):
 
     def fit(self, study: "Study", fitter: Fitter, weights: Traced) -> Any:
         """Its predictions under these case weights, with a `linearisation` if it has one."""
+
+
+class Trimming(NamedTuple):
+    """How many `rows` were dropped, for having what."""
+
+    rows: int
+    rule: str
 
 
 class Study:
@@ -43,20 +54,20 @@ class Study:
         target: Target,
         terms: RightSide,
         score_model: Nuisance,
-        notes: Sequence[Note] = (),
+        trimming: Trimming | None = None,
     ) -> None:
         exposure.check_arms()
         self.rows, self.exposure, self.target, self.n = rows, exposure, target, len(rows)
-        self.terms, self.score_model, self.notes = terms, score_model, notes
+        self.terms, self.score_model, self.trimming = terms, score_model, trimming
         self.encoder = Encoder(rows.columns, exposure.values, exposure.order, exposure.is_factor)
         self.sampling = Sampling(rows, self.encoder.sorted)
         self.bases = Bases(self.encoder, exposure)
         self.store: Store = {}
 
-    def take(self, subset: np.ndarray, notes: Sequence[Note] = ()) -> "Study":
+    def take(self, subset: np.ndarray, trimming: Trimming | None = None) -> "Study":
         """The study of some rows, given in the data's order. Every model is fitted anew."""
         exposure, score_model = self.exposure.take(subset), self.score_model.take(subset)
-        return Study(self.rows.take(subset), exposure, self.target, self.terms, score_model, notes)
+        return Study(self.rows.take(subset), exposure, self.target, self.terms, score_model, trimming)
 
     def reading(self, rows: Rows) -> "Study":
         """This study with more columns of the same rows. It starts with these fits, and adds none to them."""
@@ -72,6 +83,17 @@ class Study:
         regressors.require_room("propensity")
         check_nothing_lost(regressors)
         return regressors
+
+    @property
+    def notes(self) -> list[Note]:
+        if self.trimming is None:
+            return []
+        rows, rule = self.trimming
+        text = (
+            f"Trimmed {rows:,} of {counted(self.n + rows)} with {rule}, and refitted. The estimates are for the rows "
+            "that remain, which the intervals take as given."
+        )
+        return [Note("trimming", text)]
 
     @property
     def model_notes(self) -> list[Note]:

@@ -3,10 +3,9 @@
 import numpy as np
 
 from psformula.errors import PsformulaError, counted
-from psformula.notes import Note
 from psformula.study.request import Trim
 from psformula.study.stage import Stage
-from psformula.study.study import Study
+from psformula.study.study import Study, Trimming
 
 
 def crump_limit(burden: np.ndarray, weights: np.ndarray) -> float:
@@ -28,7 +27,7 @@ def trimmed(study: Study, trim: Trim) -> Study:
         limit = crump_limit(burden, study.sampling.weights[0])
         keep, low = burden <= limit, 0.5 - np.sqrt(max(0.25 - 1 / limit, 0))
         rule = f"a score outside [{low:.3g}, {1 - low:.3g}]" if binary else f"inverse scores summing past {limit:.3g}"
-        rule += " (Crump's rule)"
+        rule += ", by Crump's rule"
     else:
         checked = scores[1:] if binary else scores
         keep = ((checked >= trim[0]) & (checked <= trim[1])).all(axis=0)
@@ -41,8 +40,4 @@ def trimmed(study: Study, trim: Trim) -> Study:
             f"with {study.exposure.describe(int(left.argmin()))}.",
             "Widen the limits.",
         )
-    text = (
-        f"Trimmed {study.n - keep.sum():,} of {counted(study.n)} with {rule}, and refitted. The estimates are for "
-        "the rows that remain, which the intervals take as given."
-    )
-    return study.take(np.flatnonzero(study.encoder.in_data_order(keep)), [Note("trimming", text)])
+    return study.take(np.flatnonzero(study.encoder.in_data_order(keep)), Trimming(int(study.n - keep.sum()), rule))

@@ -88,7 +88,7 @@ def test_options_that_cannot_apply_are_refused(data):
     for call in (
         lambda: design.match(psf.Matching(), caliper=0.1),
         lambda: design.match(psf.Matching(), replace=False),
-        lambda: design.overlap().plot(estimator="ipw"),
+        lambda: psf.propensity("dose ~ x", data).overlap().plot(estimator="ipw"),
         lambda: psf.evalue(1, scale="difference", sd=1, rare=True),
         lambda: psf.ate("t ~ x + offset(v)", "y ~ t", data, scores=0.5),
     ):

@@ -124,8 +124,10 @@ def test_a_subgroup_that_cannot_be_analysed_keeps_its_rows(data):
     result = psf.ate("t ~ x", "y ~ t", data, by="g")
     rural = result.tidy().query("g == 'rural'")
     assert len(rural) == 12 and rural["estimate"].isna().all() and rural["note"].str.contains("no rows").all()
-    with refused("Where g = 'rural'"):
-        psf.ate("t ~ x", "y ~ t", data, by="g", estimators="ipw")
+    named = psf.ate("t ~ x", "y ~ t", data, by="g", estimators="ipw").tidy()
+    assert named["estimate"].isna().tolist() == (named["g"] == "rural").tolist()
+    with refused("Where g = 'east'.*does not apply"):
+        psf.ate("t ~ x", "y ~ t", data, by="g", estimators="hirano_imbens")
 
 
 def test_trimming_drops_refits_counts_and_labels(data):

@@ -192,8 +192,8 @@ def test_offsets_have_no_coefficient(data):
 def test_a_bare_outcome_formula_implies_a_model_and_prints_it(data):
     names = ["regression", "aipw", "bang_robins", "weighted_regression", "tmle"]
     assert_same(fit(data, estimators=names), fit(data, outcome="y ~ t * (x + v + g)", estimators=names))
-    assert "y ~ t * (x + v + g)" in str(psf.ate("t ~ x + v + g", "y ~ t", data))
-    assert "y ~ dose + x + v" in str(psf.ate("dose ~ x + v", "y ~ dose", data))
+    assert "adds the propensity terms, in each arm" in str(psf.ate("t ~ x + v + g", "y ~ t", data))
+    assert "adds the propensity terms)" in str(psf.ate("dose ~ x + v", "y ~ dose", data))
 
 
 @pytest.mark.parametrize("terms", ["x^2", "x**2", "v + (x)^2"])

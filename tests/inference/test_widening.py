@@ -129,7 +129,7 @@ def test_bounded_weights_and_a_right_outcome_model_are_not_widened(tmp_path):
     assert "widened" not in str(psf.ate(SCORE, "y ~ z", data, estimators=bounded))
     assert "widened" not in str(psf.ate(SCORE, "y ~ z", data, estimand="ATO"))
     psf.ate(SCORE, "y ~ z", data, estimators=["ipw", "aipw"]).report(tmp_path / "report.md")
-    assert "Those of ipw were widened" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "Those of inverse probability weighting were widened" in (tmp_path / "report.md").read_text(encoding="utf-8")
 
 
 def test_small_strata_get_the_unbiased_variance_of_their_means():

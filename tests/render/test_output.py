@@ -108,8 +108,8 @@ def test_the_report_is_self_contained_and_holds_the_results_numbers(data, z, tmp
     page = result.report(tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall('(?:src|href)="(.{15})', page) == ["data:image/png;"] * 3
     assert all(f"{value:.2f}" in page for value in result.evalue()["evalue"])
-    assert all(line in page for line in result.to_html().splitlines() if line.startswith("<tr>"))
-    for words in ("Missing x", "493", "No interference", "Seed 77", "Rosenbaum and Rubin (1983)", f"{z} ~ x + g"):
+    assert all(f"{value:.3f}" in page for value in result.tidy()["conf_low"].dropna())
+    for words in ("x: 7", "493", "No interference", "Seed 77", "Rosenbaum and Rubin (1983)", f"{z} ~ x + g"):
         assert words in page
 
 

@@ -36,6 +36,9 @@ class RegressionCurve(Regression):
 class IPWCurve(IPW):
     support = Support(DOSE, model="marginal", weighting="inverse", needs_density=True)
 
+    def description(self) -> str:
+        return super().description().replace("normalised weights", "stabilised weights from normal densities")
+
     def means(self, stage: Stage) -> list[Traced]:
         return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal, self.case_weights(stage)))
 

@@ -16,6 +16,9 @@ class DoseMatching(Matching, OwnVariance):
     support = Support(DOSE, inference=("sandwich",), survey=False)
     citation = ""
 
+    def description(self) -> str:
+        return "matching of rows that are close in their expected dose"
+
     def obstacle(self, stage: Stage) -> str | None:
         return (
             super().obstacle(stage)

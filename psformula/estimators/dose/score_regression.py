@@ -60,7 +60,7 @@ class HiranoImbens(Conventional):
     A bare formula also gets :math:`Z^2`. As in causaldrf, the score's variance is divided by n - p.
     """
 
-    name = "hirano_imbens"
+    name, title = "hirano_imbens", "regression on a quadratic in the dose and its density"
     support = Support(DOSE, model="written", needs_density=True)
     citation = "Hirano and Imbens 2004"
 

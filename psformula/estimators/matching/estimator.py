@@ -11,6 +11,11 @@ from psformula.estimators.base import Estimator, ImpliesWeights, Remarks, Suppor
 from psformula.notes import Note
 from psformula.study.stage import Stage
 
+ORDERS = {
+    "descending": "starting with the rows most likely to have their own exposure",
+    "ascending": "starting with the rows least likely to have their own exposure",
+    "data": "in the order of the data",
+}
 DISTANCES = {"score": "the score", "logit": "the logit of the score", "mahalanobis": "the Mahalanobis distance"}
 
 
@@ -49,9 +54,9 @@ class Matching(Estimator):
     exact: str | Sequence[str] | None = None
     order: str = "descending"
 
-    name = "matching"
+    name, title = "matching", "matching"
     support = Support(estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), survey=False, weighting="like rows")
-    citation = "Abadie and Imbens 2016"
+    citation = "Rosenbaum and Rubin 1983"
 
     def __post_init__(self) -> None:
         require_whole("neighbors", self.neighbors, 1)
@@ -59,7 +64,7 @@ class Matching(Estimator):
         require_positive("caliper", self.caliper)
         require_positive("bandwidth", self.bandwidth)
         require_choice("distance", self.distance, list(DISTANCES))
-        require_choice("order", self.order, ("descending", "ascending", "data"))
+        require_choice("order", self.order, list(ORDERS))
         require(self.order == "descending" or not self.replace, "order", self.order, "it only with replace=False")
         names = [self.exact] if isinstance(self.exact, str) else [] if self.exact is None else self.exact
         valid = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
@@ -72,6 +77,18 @@ class Matching(Estimator):
             alone = (self.neighbors, self.replace, self.caliper, self.exact) == (1, True, None, None)
             wanted = "it without neighbors, replace, caliper, exact or the Mahalanobis distance"
             require(alone and self.distance != "mahalanobis", "kernel", self.kernel, wanted)
+
+    def description(self) -> str:
+        distance = DISTANCES[self.distance].replace("the score", "the propensity score")
+        if self.kernel is not None:
+            return f"{self.kernel.title()} kernel matching on {distance}"
+        reuse = "with replacement, keeping ties" if self.replace else f"without replacement, {ORDERS[self.order]}"
+        phrases = [f"1:{self.neighbors} nearest-neighbour matching on {distance} {reuse}"]
+        phrases += (
+            [f"within a caliper of {self.caliper:g} standard deviations of that distance"] if self.caliper else []
+        )
+        phrases += [f"exactly on {' and '.join(self.exact)}"] if self.exact else []
+        return ", ".join(phrases)
 
     def grouping(self) -> tuple[str, ...]:
         return tuple(self.exact or ())

@@ -69,6 +69,7 @@ _full_kernel_matches = per_study(_kernel_matches)
 
 class KernelMatching(LevelMatching):
     support = replace(LevelMatching.support, inference=BOOTSTRAPS, survey=True)
+    citation = "Heckman, Ichimura and Todd 1998"
 
     @property
     def suits_options(self) -> bool:
@@ -89,6 +90,9 @@ class KernelMatching(LevelMatching):
         for replicate in np.flatnonzero(np.broadcast_to(~stage.score.failed, len(weights))).tolist():
             weights[replicate] = _kernel_matches(stage, self, replicate).weights
         return stage.arm_means(stage.weights * weights)
+
+    def particulars(self, stage: Stage) -> str:
+        return f"a bandwidth of {self.found(stage).width:.4g}"
 
     def method_notes(self, stage: Stage) -> list[Note]:
         width, distance = self.found(stage).width, DISTANCES[self.distance]

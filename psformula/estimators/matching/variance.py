@@ -17,6 +17,8 @@ from psformula.study.stage import Stage
 
 # On thin data, an arm with fewer effective rows than this calls for Student's t.
 FEW_ROWS = 10
+KNOWN_SCORE = "a matching variance that takes the distance as given (Abadie and Imbens 2006)"
+FITTED_SCORE = "a matching variance that allows for the fitted score (Abadie and Imbens 2016)"
 
 
 def paired(stage: Stage, matches: Matches) -> OwnInference:
@@ -39,7 +41,8 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool, thin: bool
     effective = min(effective_size(matches.weights[arm]) for arm in arms) if thin else np.inf
     noise = stage.study.propensity.observed.width / effective
     fitted_score = fitted_score and noise < 1
-    result = partial(OwnInference, "abadie_imbens", pairs.means, df=effective if effective < FEW_ROWS else None)
+    df = effective if effective < FEW_ROWS else None
+    result = partial(OwnInference, "abadie_imbens", pairs.means, df=df, source=KNOWN_SCORE)
 
     # Each row's two nearest of a level, itself included, stand in for that level's outcomes at its score.
     y, space = stage.y[0] - stage.y.mean(), next(iter(matches.by_level.values())).space
@@ -62,7 +65,8 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool, thin: bool
         stage, matches, two_nearest, y, pairs.means - stage.y.mean()
     )
     notes = [Note("interval", "Abadie and Imbens' (2016) error, enlarged for thin data.")] * thin
-    return result(adjusted, notes=notes, fallback=result(known_score, notes=[Note("interval", text)]))
+    source = FITTED_SCORE + ", enlarged for the few rows" * thin
+    return result(adjusted, notes=notes, source=source, fallback=result(known_score, notes=[Note("interval", text)]))
 
 
 def _conditional_variances(two_nearest: Neighbours, y: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def _combinations(stage: Stage) -> np.ndarray:
 class Exact(Stratifies, ImpliesWeights):
     """Stratification on the distinct values of the propensity formula's variables, such as ``cut(age, 4)``."""
 
-    name = "exact"
+    name, title = "exact", "exact stratification"
     support = Support(default=False, needs_overlap=False, score=False)
     citation = "Cochran 1968"
 

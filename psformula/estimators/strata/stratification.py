@@ -34,7 +34,7 @@ class Stratification(Stratifies):
 
     strata: int | None = None
 
-    name = "stratification"
+    name, title = "stratification", "stratification"
     support = Support(weighting="like rows")
     citation = "Rosenbaum and Rubin 1984"
 
@@ -45,11 +45,18 @@ class Stratification(Stratifies):
     def asked(self, stage: Stage) -> int:
         return self.strata or math.isqrt(int(stage.study.in_target.sum()))
 
+    def description(self) -> str:
+        return "stratification on quantiles of the propensity score"
+
+    def _counts(self, stage: Stage) -> list[int]:
+        return [int(strata.max()) + 1 for strata in self.partitions(stage)]
+
+    def particulars(self, stage: Stage) -> str:
+        fewest, most = min(counts := self._counts(stage)), max(counts)
+        return f"{fewest:,} to " * (fewest < most) + f"{most:,} {'stratum' if most == 1 else 'strata'}"
+
     def remarks(self, stage: Stage) -> Remarks:
-        counts = [int(strata.max()) + 1 for strata in self.partitions(stage)]
-        text = f"{max(counts):,} {'stratum' if max(counts) == 1 else 'strata'} of the score"
-        if min(counts) < max(counts):
-            text = f"{min(counts):,} to {text}"
+        counts, text = self._counts(stage), f"{self.particulars(stage)} of the score"
         if min(counts) < self.asked(stage):
             text += f", merged from {self.asked(stage):,} that were tied or held too few rows"
         nothing = max(counts) == 1 and len(ranking(stage).values) > 1

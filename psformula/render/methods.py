@@ -1,0 +1,227 @@
+"""A methods paragraph that can be pasted into a paper. Every number and claim in it comes from the result."""
+
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from math import isnan
+
+from psformula.analysis.findings import Findings
+from psformula.analysis.run import Analysis
+from psformula.errors import counted
+from psformula.estimators.base import Estimator
+from psformula.inference.estimate import Estimate
+from psformula.render.header import arm_counts, arm_names, implied_model, quantity
+from psformula.render.labels import Labels
+from psformula.render.references import REFERENCES
+
+_INTERVALS = {
+    "sandwich": "the sandwich variance of the stacked equations of all models (Stefanski and Boos 2002)",
+    "bell_mccaffrey": "the stacked sandwich with a correction for leverage, and Student's t (Bell and McCaffrey 2002)",
+    "mover": "Jeffreys limits for each mean at its effective sample size (Korn and Graubard 1998), combined by the "
+    "method of variance estimates recovery (Zou and Donner 2008)",
+    "jackknife": "the jackknife, with every fitted model refitted",
+    "bootstrap": "percentiles of {draws} bootstrap replicates, with every fitted model refitted (Efron 1979)",
+    "bayesian_bootstrap": "percentiles of {draws} Bayesian bootstrap replicates (Rubin 1981)",
+    "matched_pairs": "the variance among matched sets",
+    "posterior": "percentiles of {draws} posterior draws",
+    "naive": "a variance that treats the score as known",
+}
+_ESTIMANDS = {
+    "ATE": "the average treatment effect in the whole sample (ATE)",
+    "ATT": "the average treatment effect among those with {focal} (ATT)",
+    "ATC": "the average treatment effect among those with {focal} (ATC)",
+    "ATO": "the average treatment effect in the overlap population (ATO)",
+}
+
+
+def joined(items: Iterable[str], separator: str = ", ") -> str:
+    *others, last = [*dict.fromkeys(items)] or [""]
+    separator = "; " if len(others) > 1 and any(", " in item for item in (*others, last)) else separator
+    return f"{separator.join(others)}{separator if separator != ', ' else ' '}and {last}" if others else last
+
+
+def methods(result: Findings, labels: Labels) -> str:
+    sentences = (_rows, _score, _estimand, _estimators, _outcome_model, _sampling, _intervals, _checks)
+    return " ".join(sentence for part in sentences for sentence in part(result, labels))
+
+
+def references(methods: str) -> list[str]:
+    return [f"{short[:-5]} ({short[-4:]}). {rest}" for short, rest in REFERENCES.items() if short in methods]
+
+
+def exclusions(analysis: Analysis) -> dict[str, int]:
+    """The rows that were left out before any estimator saw them, by cause."""
+    rows, trimmed = (
+        analysis.plan.study.rows,
+        sum(stage.study.trimming.rows for _, stage in analysis.stages() if stage.study.trimming),
+    )
+    causes = {
+        "had a missing value": len(rows.table.index) - len(rows) - rows.weightless,
+        "had a sampling weight of 0": rows.weightless,
+        "were in a subgroup that could not be analysed": len(rows) - trimmed - analysis.n,
+        "were trimmed": trimmed,
+    }
+    return {cause: count for cause, count in causes.items() if count}
+
+
+def rows_used(analysis: Analysis, label: str) -> int:
+    return sum(part.estimates[label].rows for part, _ in analysis.stages())
+
+
+def _rows(result: Findings, labels: Labels) -> Iterator[str]:
+    analysis = result.analysis
+    total, arms = len(analysis.plan.table.index), joined(f"{n:,} with {arm}" for arm, n in arm_counts(analysis, labels))
+    arms = f" ({arms})" * bool(arms)
+    if excluded := exclusions(analysis):
+        causes = joined(f"{count:,} {cause}" for cause, count in excluded.items())
+        yield f"Of {counted(total, 'observation')}, {causes}, which left {analysis.n:,}{arms}."
+    else:
+        yield f"The data held {counted(total, 'observation')}{arms}."
+
+
+def _score(result: Findings, labels: Labels) -> Iterator[str]:
+    analysis, study = result.analysis, result.analysis.plan.study
+    terms = joined(
+        labels.term(":".join(e.unwrapped.column or e.label for e in term)) for term in study.terms.terms if term
+    )
+    terms += "".join(f", with {offset.label}" for offset in study.terms.offsets)
+    trimmings = [(part, stage.study.trimming) for part, stage in analysis.stages() if stage.study.trimming]
+    if not (trimmings or study.target.overlap or any(e.uses_score for e in analysis.estimators.values())):
+        if terms and any(e.support.adjusts and not e.support.model for e in analysis.estimators.values()):
+            yield f"The covariates were {terms}."
+        return
+    model = study.score_model.prose
+    if model is None:
+        yield "The propensity scores (Rosenbaum and Rubin 1983) were supplied, and held fixed."
+    else:
+        on = f"of {labels(study.exposure.label)} on {terms or 'a constant'}"
+        yield f"The propensity score (Rosenbaum and Rubin 1983) was estimated by {model} {on}."
+    if trimmings:
+        rules = _by_subgroup({labels.subgroup(analysis, part.value): found.rule for part, found in trimmings})
+        source = " (Crump, Hotz, Imbens and Mitnik 2009)" * isinstance(analysis.plan.request.trim, str)
+        refitted = ", and the score was then fitted again" * bool(model)
+        yield f"Trimming removed the observations with {rules}{source}{refitted}."
+
+
+def _by_subgroup(texts: dict[str, str]) -> str:
+    if len(set(texts.values())) == 1:
+        return next(iter(texts.values()))
+    return joined(f"{text} where {where}" for where, text in texts.items() if text)
+
+
+def _estimand(result: Findings, labels: Labels) -> Iterator[str]:
+    analysis, outcome, target = result.analysis, result.outcome, result.analysis.plan.study.target
+    focal = "" if target.focal is None else arm_names(analysis, labels)[target.focal]
+    estimand = _ESTIMANDS[target.name].format(focal=focal)
+    if result.scale is None:
+        estimand = estimand.replace("treatment effect", "potential outcome").rpartition(" (")[0]
+    exposure = analysis.plan.study.exposure.label
+    contrasts = list(dict.fromkeys(labels.contrast(exposure, row.level, row.reference) for row in result.rows))
+    compared = joined(contrasts) if len(contrasts) <= 4 else f"{len(contrasts)} values of {labels(exposure)}"
+    measure = quantity(outcome, labels)
+    preposition = "" if compared.startswith("per unit") else "for "
+    yield f"We estimated {estimand}, as the {measure[0].lower()}{measure[1:]}, {preposition}{compared}."
+
+
+def _described(analysis: Analysis, label: str, labels: Labels) -> str:
+    estimator, parts = (
+        analysis.estimators[label],
+        [p for p in analysis.stages() if not p[0].estimates[label].has_failed],
+    )
+    if not parts:
+        return f"{estimator.description()}, which gave no estimate on these data"
+    found = _by_subgroup({labels.subgroup(analysis, part.value): estimator.particulars(stage) for part, stage in parts})
+    text = estimator.description() + f" ({'; '.join(filter(None, [found, estimator.citation]))})" * bool(
+        found or estimator.citation
+    )
+    if (used := rows_used(analysis, label)) < analysis.n:
+        text += f", which used {used:,} of the {analysis.n:,} observations"
+    estimands = " ".join(part.estimates[label].estimand for part, _ in parts)
+    if "restricted" in estimands:
+        text += " and describes only those of the target population who had a counterpart"
+    if "ATO" in estimands and not analysis.plan.study.target.overlap:
+        text += ", which estimates the overlap-weighted effect"
+    return text
+
+
+def _estimators(result: Findings, labels: Labels) -> Iterator[str]:
+    analysis = result.analysis
+    others = [_described(analysis, label, labels) for label in analysis.estimators if label != analysis.primary]
+    yield f"The {'primary ' * bool(others)}estimator was {_described(analysis, analysis.primary, labels)}."
+    if others:
+        yield f"For comparison we also report {joined(others, '; ')}."
+
+
+def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
+    estimators, outcome = result.analysis.estimators.values(), result.outcome
+    models = next(result.analysis.stages())[1].outcome.models
+    regression = outcome.family.prose
+    if implied := implied_model(result):
+        terms = implied.replace("the propensity terms", "the terms of the propensity model").replace(
+            ", in", ", fitted in"
+        )
+        users = joined(e.title or e.name for e in estimators if e.support.model == "implied")
+        yield f"For {users}, the outcome model was a {regression} of {labels(outcome.label)} on {terms}."
+    elif not models.is_bare and (
+        users := joined(e.title or e.name for e in estimators if e.support.reads_covariates and e.uses_family)
+    ):
+        yield f"For {users}, the outcome model was the {regression} {outcome.formula.text}."
+
+
+def _sampling(result: Findings, labels: Labels) -> Iterator[str]:
+    study = result.analysis.plan.study
+    roles = {role: labels.term(name) for role, name in study.rows.roles.items()}
+    if "weights" in roles:
+        yield f"Sampling weights ({roles['weights']}) entered every fit and mean."
+    if "cluster" in roles:
+        yield f"Errors allow for dependence within {study.sampling.unit_count:,} clusters ({roles['cluster']})."
+    if "by" in roles:
+        compared = ", and the subgroups were compared by a Wald test" * bool(result.scale)
+        yield f"Every model was fitted separately for each value of {roles['by']}{compared}."
+
+
+def _interval_source(estimate: Estimate, draws: int) -> str:
+    source = estimate.source or _INTERVALS[estimate.kind].format(draws=f"{draws:,}")
+    return source if estimate.mover is None else f"{_INTERVALS['mover']}" + f", with {source}" * bool(estimate.source)
+
+
+def _intervals(result: Findings, labels: Labels) -> Iterator[str]:
+    estimators, draws = result.analysis.estimators, result.analysis.plan.request.draw_count
+    by_source: dict[str, list[Estimator]] = {}
+    rows = sorted(result.rows, key=lambda row: row.estimator != result.analysis.primary)
+    for row in (row for row in rows if not isnan(row.std_error)):
+        by_source.setdefault(_interval_source(row.source, draws), []).append(estimators[row.estimator])
+
+    def titles(chosen: Iterable[Estimator]) -> str:
+        """In full where the short name would also cover another row."""
+        chosen = list(chosen)
+        others = {e.title for e in estimators.values() if e not in chosen}
+        return joined(e.description() if e.title in others else e.title or e.name for e in chosen)
+
+    if by_source:
+        commonest = max(by_source, key=lambda source: len(by_source[source]))
+        exceptions = [
+            f"for {titles(users)}, from {source}" for source, users in by_source.items() if source != commonest
+        ]
+        where = ", in the subgroups whose data call for it" * _overlaps(by_source)
+        sources = "; ".join([commonest, *exceptions])
+        yield f"The {100 * result.conf_level:g}% confidence intervals come from {sources}{where}."
+    if widened := titles(estimators[row.estimator] for row in rows if row.source.widened):
+        yield f"Those of {widened} were widened by the variance expected of heavily weighted rows absent by chance."
+    if lacking := titles(estimators[r.estimator] for r in rows if isnan(r.std_error) and not r.source.has_failed):
+        yield f"No interval could be given for {lacking}."
+    if marked := titles(estimators[row.estimator] for row in rows if row.marked):
+        yield f"The package marked the estimates of {marked} as not to be trusted on these data."
+
+
+def _overlaps(by_source: dict[str, list[Estimator]]) -> bool:
+    """Whether one estimator's intervals have several sources."""
+    users = [estimator for estimators in by_source.values() for estimator in set(estimators)]
+    return len(users) > len(set(users))
+
+
+def _checks(result: Findings, labels: Labels) -> Iterator[str]:
+    by_levels = result.analysis.plan.study.exposure.levels
+    measure = "standardised differences (Austin 2009)" if by_levels else "correlations with the dose"
+    sensitivity = ", and sensitivity to unmeasured confounding by the E-value (VanderWeele and Ding 2017)"
+    yield f"Balance was judged by {measure}{sensitivity * bool(result.scale)}."
+    yield f"The analysis used psformula {version('psformula')}."
