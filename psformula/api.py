@@ -18,7 +18,18 @@ from psformula.render.labels import require_known
 from psformula.results.comparison import Comparison
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
-from psformula.study.request import SCALES, Estimand, ExposureKind, Inference, Link, Request, Scale, Trim
+from psformula.study.request import (
+    SCALES,
+    USUAL_SCALE,
+    Estimand,
+    ExposureKind,
+    Inference,
+    Link,
+    Measure,
+    Request,
+    Scale,
+    Trim,
+)
 
 
 def ate(
@@ -28,9 +39,12 @@ def ate(
     *,
     estimators: Choice = None,
     estimand: Estimand | None = None,
-    scale: Scale = "difference",
+    scale: Scale | None = None,
     family: Any = None,
     event: Any = None,
+    times: float | Sequence[float] | None = None,
+    measure: Measure | None = None,
+    censoring: str | None = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     reference: Any = None,
@@ -64,13 +78,21 @@ def ate(
         A name, a configured estimator, a list of these, a dict from row label to either, or ``"all"``.
     estimand : {"ATE", "ATT", "ATC", "ATO"}, default "ATE"
         The population averaged over.
-    scale : {"difference", "ratio", "odds_ratio"}
-        How the average potential outcomes are compared.
+    scale : {"difference", "ratio", "odds_ratio", "hazard_ratio"}
+        How the average potential outcomes are compared: by default their difference or, for a time to event
+        without `times`, the hazard ratio.
     family : str or statsmodels family, optional
         ``"gaussian"``, ``"binomial"``, ``"poisson"`` or ``"gamma"`` (with a log link). By default binomial
         for an event, poisson for a rate such as ``events ~ treat + offset(log(years))``, else gaussian.
     event : optional
         The outcome's value that is the event. Two numbers other than 0 and 1 need it, or ``family="gaussian"``.
+    times : float or list of float, optional
+        For an outcome such as ``"Surv(years, died) ~ treat"``, the horizons. Without them `apo` gives whole curves.
+    measure : {"risk", "survival", "rmst"}, default "risk"
+        What is estimated at each of the `times`; the last is the restricted mean time.
+    censoring : str, optional
+        The right side of a model for being censored, such as ``"~ treat + age"``. ``"~ treat"`` means one model
+        for each arm, on the propensity terms.
     link : {"logit", "probit", "cloglog"}, default "logit"
         Of a binary exposure's model.
     exposure : {"binary", "multi", "continuous"}, optional
@@ -110,8 +132,9 @@ def ate(
       estimator  estimate  std_error
     0      aipw      3.14       0.46
     """
-    require_choice("scale", scale, SCALES)
-    findings = _findings(caller=caller_names(), **locals())
+    if scale is not None:
+        require_choice("scale", scale, SCALES)
+    findings = _findings(caller=caller_names(), **locals() | {"scale": scale or USUAL_SCALE})
     warn_of(findings.notes)
     return Result(findings)
 
@@ -125,6 +148,9 @@ def apo(
     estimand: Estimand | None = None,
     family: Any = None,
     event: Any = None,
+    times: float | Sequence[float] | None = None,
+    measure: Measure | None = None,
+    censoring: str | None = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     focal: Any = None,
@@ -240,8 +266,8 @@ def evalue(
 ) -> pd.Series:
     """The E-value of a published estimate, and of its confidence limit nearer to no effect.
 
-    An odds ratio counts as a risk ratio if the outcome is `rare`, and otherwise its square root does. A
-    difference of means needs the outcome's `sd` (VanderWeele and Ding 2017).
+    An odds ratio counts as a risk ratio if the outcome is `rare`, and otherwise its square root does, and a
+    hazard ratio is converted likewise. A difference of means needs the outcome's `sd` (VanderWeele and Ding 2017).
 
     Examples
     --------

@@ -18,12 +18,13 @@ from psformula.results.result import Result
 from psformula.study.request import SEED_SOURCE, check_jobs, fresh_seed
 
 MEASURES = ("bias", "sd", "rmse", "coverage")
-KEYS = ["analysis", "n", "estimator", "contrast", "subgroup"]
+KEYS = ["analysis", "n", "estimator", "contrast", "subgroup", "time"]
 _FROM_EACH_ROW = (
     "estimator",
     "estimand",
     "contrast",
     "level",
+    "time",
     "estimate",
     "std_error",
     "conf_low",
@@ -126,8 +127,11 @@ def simulate(
     table = table.sort_values(
         ["analysis", "n"], key=lambda c: c.map(order) if c.name == "analysis" else c, kind="stable"
     )
-    summary = pd.DataFrame([_summary(key, rows, replicates) for key, rows in table.groupby(KEYS, sort=False)])
-    study = Simulation(summary if summary["subgroup"].any() else summary.drop(columns="subgroup"))
+    summary = pd.DataFrame(
+        [_summary(key, rows, replicates) for key, rows in table.groupby(KEYS, sort=False, dropna=False)]
+    )
+    study = Simulation(summary.drop(columns=[key for key in ("subgroup", "time") if not summary[key].any()]))
+    table = table if "time" in study else table.drop(columns="time")
     study.replicates_table, study.conf_level, study.seed = (
         table.reset_index(drop=True),
         table["conf_level"].iloc[0],

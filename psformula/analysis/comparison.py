@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from psformula.analysis.description import arm_outcomes
 from psformula.analysis.findings import Findings, Row, heterogeneity_tests, tidy
 from psformula.errors import listing, require
-from psformula.study.rates import stage_of
+from psformula.study.stages import stage_of
 
 ADDED = ("analysis", "quantity", "subgroup", "primary", "events", "p_interaction")
 
@@ -51,9 +50,13 @@ class SideBySide:
         for name, found in self.analyses.items():
             tests = {}
             if found.scale and found.analysis.plan.request.by is not None:
-                tests = heterogeneity_tests(found).set_index(["estimator", "contrast"])["p_value"].to_dict()
+                tests = {
+                    (t.estimator, t.contrast, str(getattr(t, "time", np.nan))): t.p_value
+                    for t in heterogeneity_tests(found).itertuples()
+                }
             for row in found.rows:
-                yield Line(name, found, row, _events(row), tests.get((row.estimator, row.contrast), np.nan))
+                p_value = tests.get((row.estimator, row.contrast, str(row.time)), np.nan)
+                yield Line(name, found, row, _events(row), p_value)
 
     @property
     def shown(self) -> list[Line]:
@@ -73,11 +76,9 @@ class SideBySide:
 
 
 def _events(row: Row) -> float:
-    part = row.part
-    if part.study is None or part.outcome is None or row.source.has_failed or not part.outcome.counts_events:
+    study, outcome = row.part.study, row.part.outcome
+    if study is None or outcome is None or row.source.has_failed:
         return np.nan
-    if row.n == part.study.n:
-        return sum(arm["events"] for arm in arm_outcomes(part))
-    estimator: Any = part.estimators[row.estimator]
-    used = estimator.implied_weights(stage_of(part.study, part.outcome)) > 0
-    return part.outcome.observed(used, part.study.sampling.weights[0])["events"]
+    estimator: Any = row.part.estimators[row.estimator]
+    used = slice(None) if row.n == study.n else estimator.implied_weights(stage_of(study, outcome)) > 0
+    return outcome.observed(used, study.sampling.weights[0]).get("events", np.nan)

@@ -82,3 +82,9 @@ def arm_outcomes(part: Part) -> list[dict[str, float]]:
     assert part.study is not None and part.outcome is not None
     weights = part.study.sampling.weights[0]
     return [{"rows": arm.stop - arm.start} | part.outcome.observed(arm, weights) for arm in part.study.exposure.arms]
+
+
+def numbers_at_risk(analysis: Analysis, times: np.ndarray) -> np.ndarray:
+    """Unweighted, of shape (arms, times)."""
+    by_part = [[s.outcome.follow_up.at_risk(arm, times) for arm in s.study.exposure.arms] for _, s in analysis.stages()]
+    return np.sum(by_part, axis=0)

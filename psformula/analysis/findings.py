@@ -1,6 +1,7 @@
 """The table of an analysis, with its intervals, and what follows from it: draws, heterogeneity and E-values."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,19 @@ class Row:
         return self.source.rows
 
     @property
+    def time(self) -> float:
+        horizon = None if self.part.outcome is None else self.part.outcome.horizon
+        return np.nan if horizon is None else horizon
+
+    @property
+    def when(self) -> str:
+        return "" if np.isnan(self.time) else f"at {self.time:g}"
+
+    @property
+    def comparison_text(self) -> str:
+        return f"{self.contrast} {self.when}".strip()
+
+    @property
     def apo_level(self) -> float:
         return self._average(0)
 
@@ -65,8 +79,8 @@ class Row:
         return self._average(1)
 
     def _average(self, side: int) -> float:
-        """One of the two that are compared. A slope has none."""
-        if self.source.has_failed or pd.isna(self.level) or not self.part.estimators[self.estimator].support.averages:
+        """One of the two that are compared. A slope has none, nor has a hazard ratio."""
+        if self.source.has_failed or pd.isna(self.level) or not self.part.gives_averages(self.estimator):
             return np.nan
         return float(self.source.means[self.comparison[side]])  # type: ignore[index]
 
@@ -124,15 +138,12 @@ def tabulate(analysis: Analysis) -> Findings:
     own_scale: Any = np.exp if findings.is_ratio else np.asarray
     exposure = plan.study.exposure.label
     labels = dict.fromkeys(label for part in analysis.parts for label in part.estimates)
-    for part in analysis.parts:
-        for label in labels:
-            estimate = (
-                Estimate.failed(plan.study.target.name, len(comparisons), part.failure)
-                if part.failure
-                else part.estimates[label]
-            )
+    for subgroup in analysis.parts:
+        for label, part in product(labels, subgroup.at_each_time()):
+            failed = part.failure and Estimate.failed(plan.study.target.name, len(comparisons), part.failure)
+            estimate = failed or part.estimates[label]
             error, low, high, p_value = estimate.interval(findings.conf_level)
-            low, high = np.clip([low, high], *plan.outcome.possible)
+            low, high = np.clip([low, high], *(part.outcome or plan.outcome).possible)
             numbers = np.transpose([own_scale(estimate.values), error, own_scale(low), own_scale(high), p_value])
             unbounded = Note("interval", "No interval that bounds the ratio: its upper limit is infinite.")
             notes = (*estimate.notes, *[unbounded] * bool(findings.is_ratio and np.isinf(numbers[:, 3]).any()))
@@ -147,7 +158,7 @@ def tabulate(analysis: Analysis) -> Findings:
 
 def tidy(findings: Findings) -> pd.DataFrame:
     names = ["estimator", "estimand", "contrast", "level", "reference", *NUMBERS, "inference", "note"]
-    names += ["marked", "n", "apo_level", "apo_reference"]
+    names += ["marked", "n", "apo_level", "apo_reference", *["time"] * (findings.outcome.horizon is not None)]
     columns = {
         name: [getattr(row, name) for row in findings.rows]
         for name in names
@@ -163,7 +174,7 @@ def draws(findings: Findings) -> pd.DataFrame:
     for row in findings.rows:
         if row.source.draws is not None:
             values = row.source.draws[:, row.place]
-            name = ": ".join(filter(None, [row.estimator, row.contrast * several, row.where]))
+            name = ": ".join(filter(None, [row.estimator, row.contrast * several, row.when, row.where]))
             columns[name] = pd.Series(np.exp(values) if findings.is_ratio else values)
     return pd.DataFrame(columns).rename_axis("draw")
 
@@ -176,9 +187,10 @@ def heterogeneity_tests(findings: Findings) -> pd.DataFrame:
         None,
         "a column of subgroups in the call, to test their difference",
     )
-    groups: dict[tuple[str, str], list[Row]] = {}
+    groups: dict[tuple[str, str, str], list[Row]] = {}
+    times = {row.when: row.time for row in findings.rows}
     for row in findings.rows:
-        groups.setdefault((row.estimator, row.contrast), []).extend([row] * bool(np.isfinite(row.std_error)))
+        groups.setdefault((row.estimator, row.contrast, row.when), []).extend([row] * bool(np.isfinite(row.std_error)))
     tests = []
     for key, rows in groups.items():
         values, errors = (
@@ -186,8 +198,9 @@ def heterogeneity_tests(findings: Findings) -> pd.DataFrame:
             np.array([row.std_error for row in rows]),
         )
         by_cluster = [row.source.by_cluster[row.place] for row in rows if row.source.by_cluster is not None]
-        tests.append((*key, *heterogeneity(values, errors, by_cluster)))
-    return pd.DataFrame(tests, columns=["estimator", "contrast", "statistic", "df", "p_value"])
+        tests.append((*key[:2], *heterogeneity(values, errors, by_cluster), times[key[2]]))
+    table = pd.DataFrame(tests, columns=["estimator", "contrast", "statistic", "df", "p_value", "time"])
+    return table.drop(columns=["time"] * (findings.outcome.horizon is None))
 
 
 @np.errstate(all="ignore")
@@ -198,6 +211,8 @@ def evalues(findings: Findings) -> pd.DataFrame:
         )
     ratios = np.hstack([_as_risk_ratio(row, findings.scale, findings.conf_level) for row in findings.rows])
     table = tidy(findings).loc[:, :"conf_high"].drop(columns="std_error")
+    if findings.outcome.horizon is not None:
+        table["time"] = [row.time for row in findings.rows]
     table[["risk_ratio", "evalue", "evalue_limit"]] = np.transpose([ratios[0], *sensitivity.evalues(*ratios)])
     return table
 
@@ -227,7 +242,9 @@ def _as_risk_ratio(row: Row, scale: str, conf_level: float) -> np.ndarray:
         return sensitivity.difference_as_ratio(effects, reference, (pair @ estimate.covariance @ pair.T)[None])
     y, weights = outcome.y[0], row.part.study.sampling.weights[0]
     rare = np.average(y, weights=weights) < sensitivity.RARE
-    return sensitivity.as_risk_ratio(effects, scale, rare, float(np.cov(y, aweights=weights)) ** 0.5)
+    return sensitivity.as_risk_ratio(
+        effects, outcome.evalue_scale or scale, rare, float(np.cov(y, aweights=weights)) ** 0.5
+    )
 
 
 def _mover_ratio(row: Row, mover: Mover, conf_level: float) -> np.ndarray:

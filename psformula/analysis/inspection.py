@@ -23,8 +23,8 @@ from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side
 from psformula.formula.tokens import without_comments
 from psformula.notes import Note
-from psformula.study.rates import stage_of
 from psformula.study.stage import Stage
+from psformula.study.stages import stage_of
 
 # A `by` column with one of these names is called by_<name> in tidy tables.
 OWN_COLUMNS = {
@@ -40,7 +40,8 @@ Source = Callable[[], Table]
 
 def by_column(analysis: Analysis) -> str | None:
     by = analysis.plan.study.rows.roles.get("by")
-    return f"by_{by}" if by in OWN_COLUMNS else by
+    has_time = analysis.plan.outcome is not None and analysis.plan.outcome.horizon is not None
+    return f"by_{by}" if by in OWN_COLUMNS or (by == "time" and has_time) else by
 
 
 @np.errstate(all="ignore")

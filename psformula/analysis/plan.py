@@ -3,7 +3,7 @@
 import re
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from psformula.data.cleaning import clean
@@ -19,10 +19,11 @@ from psformula.study.contrasts import read_contrasts
 from psformula.study.exposure import read_exposure
 from psformula.study.nuisance import parametric_score
 from psformula.study.outcome import Outcome, read_outcome
-from psformula.study.request import Request
+from psformula.study.request import USUAL_SCALE, Request
 from psformula.study.rows import read_rows
 from psformula.study.study import Study
 from psformula.study.supplied import read_scores, score_columns
+from psformula.study.survival.outcome import read_time_to_event
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
     scores = score_columns(request.scores, scope)
     score_names = [column.source for column in scores if isinstance(column.source, str)]
     score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
-    formulas = Formulas(request.propensity, request.outcome, score_terms, scope, [*roles.values(), *score_names])
+    formulas = Formulas(
+        request.propensity, request.outcome, request.censoring, score_terms, scope, [*roles.values(), *score_names]
+    )
     grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
     rows, row_notes = read_rows(formulas, scope, roles, score_names, grouping)
     notes, outcome, terms = [*formulas.notes, *scope.notes, *row_notes], None, formulas.propensity_terms
@@ -72,9 +75,14 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
         target = exposure.target(request)
         if formulas.outcome is not None:
             expressions = [expression for side in formulas.right_sides[1:] for expression in side.expressions]
-            outcome, more = read_outcome(
-                formulas.outcome, rows, request, read_contrasts(exposure, request, expressions)
-            )
+            if request.scale == USUAL_SCALE:
+                is_hazard = formulas.outcome.surv and request.times is None
+                request = replace(request, scale="hazard_ratio" if is_hazard else "difference")
+            contrasts = read_contrasts(exposure, request, expressions)
+            if formulas.outcome.surv is None:
+                outcome, more = read_outcome(formulas.outcome, rows, request, contrasts)
+            else:
+                outcome, more = read_time_to_event(formulas.outcome, rows, request, exposure, contrasts)
             notes += more
         study = Study(rows, exposure, target, terms, score_model)
     if design is not None and len(rows) != design.study.n:

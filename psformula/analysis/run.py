@@ -23,10 +23,10 @@ from psformula.notes import Note
 from psformula.numerics.autodiff import trace
 from psformula.study.exposure import read_exposure
 from psformula.study.outcome import Outcome
-from psformula.study.rates import stage_of
 from psformula.study.request import Request
 from psformula.study.sampling import child_seed
 from psformula.study.stage import Stage
+from psformula.study.stages import stage_of
 from psformula.study.study import Study
 from psformula.study.trimming import trimmed
 
@@ -44,6 +44,14 @@ class Part:
     where: str = ""
     #: Why it has no study, if it could not be analysed.
     failure: PsformulaError | None = None
+    #: For a time to event, `outcome` and `estimates` are those at the last horizon, and these at the others.
+    earlier: tuple[tuple[Outcome, Mapping[str, Estimate]], ...] = ()
+
+    def gives_averages(self, label: str) -> bool:
+        return bool(self.outcome and self.outcome.has_averages and self.estimators[label].support.averages)
+
+    def at_each_time(self) -> list["Part"]:
+        return [*(replace(self, outcome=outcome, estimates=estimates) for outcome, estimates in self.earlier), self]
 
 
 @dataclass(frozen=True)
@@ -179,27 +187,38 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
         stage = full.under(weights, score_known=request.inference == "naive")
         if any(support.needs_overlap for support in supports) or study.target.overlap:
             screened = screen(stage, any(support.weighting == "inverse" for support in supports))
-        estimates = estimate_all(stage, estimators, request, plan.selection.named)
-        for label, estimate in estimates.items():
-            if not estimate.has_failed:
-                _annotate(estimate, estimators[label], stage, request, screened)
+        tables = estimate_all(stage, estimators, request, plan.selection.named)
+        at_times = list(zip(stage.at_each_time(), tables, strict=True))
+        for label, estimator in estimators.items():
+            _annotate([(own, table[label]) for own, table in at_times], estimator, request, screened)
+        estimates, primary = tables[-1], plan.selection.primary(list(estimators))
         model_notes = [*study.model_notes, *outcome.models.notes, *stage.model_notes]
+        if not outcome.has_averages and not estimates[primary].has_failed:
+            model_notes += full.notes_on(_all_weights(estimators[primary], stage), estimates[primary].means)
     notes = [*study.notes, *left_out, *model_notes, *sample_notes(full), *screened.notes]
     if request.draws is not None and not any(estimate.is_drawn for estimate in estimates.values()):
         notes.append(
             Note("unused", '`draws` is not used: no row is drawn at random. For that, pass inference="bootstrap".')
         )
-    return Part(study, outcome, estimators, estimates, tuple(notes))
+    earlier = tuple((own.outcome, table) for own, table in at_times[:-1])
+    return Part(study, outcome, estimators, estimates, tuple(notes), earlier=earlier)
 
 
-def _annotate(estimate: Estimate, estimator: Estimator, stage: Stage, request: Request, screened: Screen) -> None:
-    estimate.notes += [mark.note for mark in screened.marks if mark.falls_on(estimator, estimate.estimand)]
-    if estimator.support.averages:
-        estimate.notes += impossible_average(stage, estimate.means)
-    estimate.notes += unused_by(estimator, stage, request)
-    estimate.notes += comparison_notes(stage, estimator)
-    if request.trim is not None:
-        estimate.estimand += " (trimmed)"
+def _all_weights(estimator: Estimator, stage: Stage) -> np.ndarray:
+    balancing = estimator.implied_weights(stage) if isinstance(estimator, ImpliesWeights) else 1
+    return stage.study.sampling.weights[0] * balancing
+
+
+def _annotate(at_times: list[tuple[Stage, Estimate]], estimator: Estimator, request: Request, screened: Screen) -> None:
+    found = [(stage, estimate) for stage, estimate in at_times if not estimate.has_failed]
+    remarks = [*unused_by(estimator, found[0][0], request), *comparison_notes(found[0][0], estimator)] if found else []
+    for stage, estimate in found:
+        estimate.notes += [mark.note for mark in screened.marks if mark.falls_on(estimator, estimate.estimand)]
+        if estimator.support.averages and stage.outcome.has_averages:
+            estimate.notes += impossible_average(stage, estimate.means)
+        estimate.notes += remarks
+        if request.trim is not None:
+            estimate.estimand += " (trimmed)"
 
 
 def comparison_notes(stage: Stage, estimator: Estimator) -> list[Note]:

@@ -39,6 +39,12 @@ def propensity_model(plan: Plan, stage: Stage) -> Any:
 
 def outcome_model(plan: Plan, stage: Stage) -> Any:
     outcome = stage.outcome
+    if not outcome.is_mean:
+        raise PsformulaError(
+            "`outcome_model` is not supported for a time to event.",
+            "Its Cox models are not statsmodels results.",
+            "For their coefficients, fit the same terms with statsmodels' PHReg.",
+        )
     fitted = Linearisation(outcome.models.implied, stage.model.fit, outcome.family)
     return _glm(plan, stage.study, fitted, outcome.formula.offsets, stage.y[0], outcome.label)
 

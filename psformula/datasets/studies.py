@@ -5,10 +5,10 @@ from typing import Literal
 
 import pandas as pd
 
-from psformula.errors import PsformulaError, require_choice
+from psformula.errors import PsformulaError, require_choice, require_flag
 
 
-def nhefs() -> pd.DataFrame:
+def nhefs(complete: bool = True) -> pd.DataFrame:
     """1,566 smokers of the NHANES I Epidemiologic Follow-up Study, seen in 1971-75 and again in 1982.
 
     The data are from the US National Center for Health Statistics, as prepared by Hernán and Robins for
@@ -18,9 +18,16 @@ def nhefs() -> pd.DataFrame:
     cigarettes a day, ``wt82_71`` the weight gain in kg, and ``death`` 1 for death by 1992. At baseline:
     ``sex`` (1 female), ``race`` (1 other than white), ``age``, ``education`` (1 to 5), ``smokeintensity``
     (cigarettes a day), ``smokeyrs``, ``exercise`` and ``active`` (0 much to 2 little), and ``wt71`` (kg).
+
+    With ``complete=False`` come all 1,629, of whom 63 have no ``wt82_71``. That frame also has ``months`` from
+    January 1983 to death, or 120 for those still alive, and three baseline columns with gaps: ``cholesterol``,
+    ``sbp`` (systolic blood pressure) and ``income`` (a band, 11 to 22).
     """
+    require_flag("complete", complete)
     with (files("psformula.datasets") / "nhefs.csv").open() as source:
-        return pd.read_csv(source)
+        data = pd.read_csv(source)
+    weighed = data.dropna(subset="wt82_71").drop(columns=["months", "cholesterol", "sbp", "income"])
+    return weighed.reset_index(drop=True) if complete else data
 
 
 def lalonde(controls: Literal["cps", "experiment"] = "cps") -> pd.DataFrame:

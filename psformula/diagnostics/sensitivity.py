@@ -18,10 +18,13 @@ def evalues(ratio: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.nd
 
 
 def as_risk_ratio(values: np.ndarray, scale: str, rare: bool = True, sd: float = 1.0) -> np.ndarray:
-    """A ratio, an odds ratio or a difference of means on the approximate scale of a risk ratio."""
+    """A ratio of risks, odds or hazards, or a difference of means on the approximate scale of a risk ratio."""
     if scale == "difference":
         return np.exp(RATIO_PER_SD * values / sd)
-    return values if scale == "ratio" or rare else np.sqrt(values)
+    if scale == "ratio" or rare:
+        return values
+    root = np.sqrt(values)
+    return root if scale == "odds_ratio" else (1 - 0.5**root) / (1 - 0.5 ** (1 / root))
 
 
 def difference_as_ratio(limits: np.ndarray, reference: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psformula.errors import PsformulaError
-from psformula.estimators.base import ImpliesWeights, Support
+from psformula.estimators.base import ANY_OUTCOME, ImpliesWeights, Support
 from psformula.models.families import LOGIT, POISSON
 from psformula.models.multinomial import Balancing
 from psformula.numerics.autodiff import Traced, raw
@@ -18,7 +18,7 @@ from psformula.study.stage import Stage
 class ExactBalance(ImpliesWeights):
     """IPW with the weights of `_weights`."""
 
-    support = Support(default=False, weighting="balancing")
+    support = Support(outcomes=ANY_OUTCOME, default=False, weighting="balancing")
 
     def _weights(self, stage: Stage) -> Traced:
         raise NotImplementedError
@@ -50,7 +50,7 @@ class EntropyBalancing(ExactBalance):
     r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`."""
 
     name, title = "entropy_balancing", "entropy balancing"
-    support = Support(default=False, score=False, weighting="balancing")
+    support = Support(outcomes=ANY_OUTCOME, default=False, score=False, weighting="balancing")
     citation = "Hainmueller 2012"
 
     def _weights(self, stage: Stage) -> Traced:

@@ -12,8 +12,11 @@ from psformula.study.exposure import Binary, Dose, MultiValued
 from psformula.study.outcome import Event, Quantity, Rate
 from psformula.study.request import ESTIMANDS
 from psformula.study.stage import Stage
+from psformula.study.survival.outcome import TimeToEvent
 
 LEVELS, DOSE = (Binary, MultiValued), (Dose,)
+#: For estimators that work through weights alone.
+ANY_OUTCOME = (Quantity, Event, Rate, TimeToEvent)
 BOOTSTRAPS = ("bootstrap", "bayesian_bootstrap")
 GENERIC_INFERENCE = ("sandwich", "jackknife", *BOOTSTRAPS)
 
@@ -100,17 +103,25 @@ class Estimator:
     def obstacle(self, stage: Stage) -> str | None:
         """Why it does not apply, if it does not."""
         support, study, outcome = self.support, stage.study, stage.outcome
+        is_supported = outcome is None or isinstance(outcome, support.outcomes)
         if not isinstance(study.exposure, support.exposures):
             return f"it is not defined for a {study.exposure.name} exposure"
         if study.target.name not in support.estimands:
             return f"it estimates the {' or '.join(support.estimands)} here, not the {study.target.name}"
         if not (support.survey or study.sampling.is_simple):
             return "its error is not defined with sampling weights or clusters"
-        if outcome is not None and type(outcome) not in support.outcomes:
+        if not is_supported:
             return f"it is not defined for a {outcome.name} outcome"
         if outcome is not None and outcome.formula.terms.offsets and not support.reads_covariates:
             return "it has no outcome model to hold the offset, which is not one of person-time"
         return None
+
+    def left_out_of_the_default(self, stage: Stage) -> str | None:
+        """Why it is given only on request here, if it is."""
+        return None
+
+    def models_censoring(self, stage: Stage) -> bool:
+        return False
 
     def means(self, stage: Stage) -> list[Traced]:
         raise NotImplementedError
@@ -139,6 +150,9 @@ class Estimator:
 
 
 class ImpliesWeights(Estimator):
+    def models_censoring(self, stage: Stage) -> bool:
+        return stage.outcome.formula.censoring is not None
+
     def implied_weights(self, stage: Stage) -> np.ndarray:
         """Of shape (n,), without the sampling weights."""
         return raw(stage.balancing)[0]

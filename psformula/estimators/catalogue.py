@@ -27,6 +27,8 @@ from psformula.estimators.regression import Naive, Regression
 from psformula.estimators.score_regression import PSRegression
 from psformula.estimators.strata.exact import Exact
 from psformula.estimators.strata.stratification import LevelStrata, MultiValuedStrata, Stratification
+from psformula.estimators.survival.matching import MultiValuedMatchedCurves
+from psformula.estimators.survival.modelled import CensoredAIPW, CoxStandardisation
 from psformula.estimators.weighting import IPW, HorvitzThompson
 from psformula.notes import Note
 from psformula.study.stage import Stage
@@ -59,13 +61,20 @@ CATALOGUE: dict[str, Estimator] = {
 #: The classes that do a public estimator's work, for each kind of exposure and of its options.
 VERSIONS: dict[type, tuple[type, ...]] = {
     Naive: (Naive, NaiveCurve),
-    Regression: (Regression, RegressionCurve),
+    Regression: (Regression, RegressionCurve, CoxStandardisation),
     Stratification: (LevelStrata, MultiValuedStrata, DoseStrata),
-    Matching: (NearestMatching, MultiValuedMatching, GreedyMatching, KernelMatching, DoseMatching),
+    Matching: (
+        NearestMatching,
+        MultiValuedMatching,
+        MultiValuedMatchedCurves,
+        GreedyMatching,
+        KernelMatching,
+        DoseMatching,
+    ),
     PSRegression: (PSRegression, MeanScoreRegression, DensityScoreRegression),
     GEstimation: (GEstimation, DoseGEstimation),
     IPW: (IPW, HorvitzThompson, IPWCurve),
-    AIPW: (AIPW, AIPWCurve),
+    AIPW: (AIPW, AIPWCurve, CensoredAIPW),
     WeightedRegression: (WeightedRegression, WeightedRegressionCurve),
 }
 
@@ -114,8 +123,8 @@ class Selection(NamedTuple):
         """The version of each that applies, and notes on those that an option rules out."""
         kept, left_out = {}, dict[str, list[str]]()
         for label, estimator in self.estimators.items():
-            version = version_for(estimator, type(stage.study.exposure))
-            obstacle = version.obstacle(stage)
+            version = version_for(estimator, type(stage.study.exposure), type(stage.outcome))
+            obstacle = version.obstacle(stage) or (None if self.named else version.left_out_of_the_default(stage))
             if obstacle is None:
                 kept[label] = version
             elif self.named:
@@ -132,11 +141,12 @@ class Selection(NamedTuple):
         ]
 
 
-def version_for(estimator: Estimator, exposure: type) -> Estimator:
-    """The version for its options and this kind of exposure or, if there is none, one that will say so."""
+def version_for(estimator: Estimator, exposure: type, outcome: type = object) -> Estimator:
+    """The version for its options and these kinds of exposure and outcome or, failing that, one that will say so."""
     versions = [version(**vars(estimator)) for version in VERSIONS.get(type(estimator), ())] or [estimator]
     suited = [version for version in versions if version.suits_options]
-    return next((version for version in suited if exposure in version.support.exposures), suited[0])
+    suited = [version for version in suited if exposure in version.support.exposures] or suited
+    return next((version for version in suited if issubclass(outcome, version.support.outcomes)), suited[0])
 
 
 def find(item: Any) -> Estimator:

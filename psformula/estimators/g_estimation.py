@@ -32,6 +32,8 @@ class GEstimation(Estimator):
 
     def obstacle(self, stage: Stage) -> str | None:
         outcome = stage.outcome
+        if outcome is not None and not outcome.is_mean:
+            return super().obstacle(stage)
         if outcome is None or outcome.contrasts.scale != "difference":
             return "it estimates differences only"
         if outcome.formula.terms.offsets and not outcome.family.linear:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from psformula.estimators.base import Conventional, Support
+from psformula.estimators.base import ANY_OUTCOME, Conventional, Support
 from psformula.numerics.autodiff import Traced
 from psformula.study.stage import Stage
 
@@ -12,10 +12,10 @@ class Naive(Conventional):
     """The mean of :math:`Y` where :math:`Z = z`; for a dose, a fit of the outcome formula's terms in it alone."""
 
     name, title = "naive", "an unadjusted comparison"
-    support = Support(score=False, adjusts=False, needs_overlap=False)
+    support = Support(outcomes=ANY_OUTCOME, score=False, adjusts=False, needs_overlap=False)
 
     def means(self, stage: Stage) -> list[Traced]:
-        return stage.arm_means(stage.weights)
+        return stage.crude_means()
 
     def regression_means(self, stage: Stage) -> list[Traced]:
         return stage.standardised(stage.regress(self, stage.outcome.models.marginal))

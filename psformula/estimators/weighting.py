@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psformula.errors import counted, is_number, require, require_flag
-from psformula.estimators.base import ImpliesWeights, Remarks, Support, Widenable
+from psformula.estimators.base import ANY_OUTCOME, ImpliesWeights, Remarks, Support, Widenable
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, clip, raw, total
 from psformula.study.stage import Stage, by_level, per_study
@@ -30,7 +30,7 @@ class IPW(ImpliesWeights, Widenable):
     normalize: bool = True
 
     name, title = "ipw", "inverse probability weighting"
-    support = Support(weighting="inverse")
+    support = Support(outcomes=ANY_OUTCOME, weighting="inverse")
     citation = "Robins, Hernán and Brumback 2000"
 
     def __post_init__(self) -> None:
@@ -95,7 +95,7 @@ class IPW(ImpliesWeights, Widenable):
 
 
 class HorvitzThompson(IPW):
-    title = "Horvitz-Thompson weighting"
+    title, support = "Horvitz-Thompson weighting", Support(weighting="inverse")
 
     @property
     def suits_options(self) -> bool:

@@ -2,14 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from psformula.errors import PsformulaError
+from psformula.errors import PsformulaError, require
 from psformula.formula.expression import Expression
 from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side, split_sides
 from psformula.formula.tokens import outside_brackets, tokenize, without_comments
-from psformula.formula.tree import EXPOSURE
+from psformula.formula.tree import EXPOSURE, Call, Input
+
+
+class Surv(NamedTuple):
+    """The arguments of ``Surv(time, status)`` or ``Surv(start, stop, status)``."""
+
+    start: Expression | None
+    stop: Expression
+    status: Expression | None
+
+    @classmethod
+    def of(cls, response: Expression) -> "Surv | None":
+        call = response.tree
+        if not (isinstance(call, Call) and call.is_r("Surv")):
+            return None
+        named, unnamed = dict(call.options), list(call.arguments)
+        names = ("time", "time2", "event")
+        nodes = [named.pop(name) if name in named else unnamed.pop(0) for name in names if name in named or unnamed]
+        parts = [Expression(node.name if isinstance(node, Input) else node.key, node) for node in nodes]
+        valid = parts and not (named or unnamed) and all(part.columns for part in parts)
+        require(bool(valid), "Surv", response.label, "columns, as Surv(time, status) or Surv(start, stop, status)")
+        start, stop, status = [None, *parts, None][:3] if len(parts) < 3 else parts
+        return cls(start, stop, status)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -24,6 +46,10 @@ class OutcomeFormula:
     exposure: Expression
     #: Estimators' own terms in the score, by their text.
     score_terms: Mapping[str, RightSide]
+    surv: Surv | None = None
+    #: The terms of the model for being censored, and their text, if they were given.
+    censoring: RightSide | None = None
+    censoring_text: str = ""
 
     @property
     def offsets_text(self) -> str:
@@ -34,7 +60,13 @@ class Formulas:
     """`outcome` is None at the design stage. `taken` are the columns that options have given a role."""
 
     def __init__(
-        self, propensity: Any, outcome: Any, score_terms: Sequence[str], scope: Scope, taken: Sequence[str]
+        self,
+        propensity: Any,
+        outcome: Any,
+        censoring: Any,
+        score_terms: Sequence[str],
+        scope: Scope,
+        taken: Sequence[str],
     ) -> None:
         def read(text: str) -> Expression:
             return Expression.parse(text, scope)
@@ -74,12 +106,33 @@ class Formulas:
             for text in score_terms
         }
         self.right_sides = [self.propensity_terms, self._outcome_terms, *added.values()]
+        censoring_terms, censoring_text = None, ""
+        if censoring is not None:
+            valid = isinstance(censoring, str) and "~" not in censoring.strip()[1:]
+            require(valid, "censoring", censoring, 'the right side of a formula, such as "~ treat + age"')
+            censoring_text = without_comments(censoring, scope.table).strip().removeprefix("~").strip()
+            censoring_terms = parse_right_side(censoring_text, read_with_exposure, lambda: [exposure, *other_columns()])
+            require(not censoring_terms.offsets, "censoring", censoring, "terms with no offset")
+            self.right_sides.append(censoring_terms)
+        surv = None if self.response is None else Surv.of(self.response)
+        #: The outcome, or each argument of its Surv().
+        self.responses = list(filter(None, surv or [self.response]))
         self.notes = [note for side in self.right_sides for note in side.notes]
         self._check_sides()
         self.outcome: OutcomeFormula | None = None
         if self.response is not None:
             terms = self._outcome_terms
-            self.outcome = OutcomeFormula(self._outcome_text, self.response, terms, terms.offsets, exposure, added)
+            self.outcome = OutcomeFormula(
+                self._outcome_text,
+                self.response,
+                terms,
+                terms.offsets,
+                exposure,
+                added,
+                surv,
+                censoring_terms,
+                censoring_text,
+            )
 
     def _check_sides(self) -> None:
         exposure, response = self.exposure, self.response
@@ -107,7 +160,8 @@ class Formulas:
                 "Its column stands on the right of the propensity formula, or in another form in the outcome's.",
                 f"Remove it from the propensity formula, and write it as {exposure.label} in the outcome's.",
             )
-        if response is not None and (reads(self.right_sides, response) or set(response.inputs) <= set(exposure.inputs)):
+        ends = self.responses[-2:]  # The time of entry may be a covariate.
+        if response and any(reads(self.right_sides, end) or set(end.inputs) <= set(exposure.inputs) for end in ends):
             raise PsformulaError(
                 f"The outcome, {response.label}, is also used as a covariate or as the exposure.",
                 "Adjusting for the outcome removes the effect to be estimated.",

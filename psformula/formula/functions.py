@@ -9,6 +9,7 @@ import pandas as pd
 import scipy
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
+from psformula.errors import PsformulaError
 from psformula.formula import bases, factors
 from psformula.formula.operators import as_text, combine, holds_labels, is_factor, is_in, logical, number, sequence
 
@@ -127,7 +128,18 @@ PASS_GAPS: dict[str, Callable[..., Any]] = {
     "c": combine,
     "unique": lambda x: pd.unique(np.asarray(x)),
 }
+
+
+def _misplaced_surv(*_: Any, **__: Any) -> None:
+    raise PsformulaError(
+        "Surv() cannot be used here.",
+        "It stands inside another term, or on the right of a formula.",
+        'Make it the whole left side of the outcome formula: "Surv(time, status) ~ treat".',
+    )
+
+
 FUNCTIONS: dict[str, Any] = {
+    "Surv": _misplaced_surv,
     **{name: value for name, value in TRANSFORMS.items() if name not in ("Q", "hashed")},
     **{name: bases.within_limits(TRANSFORMS[name]) for name in ("cc", "cr", "cs")},
     **{

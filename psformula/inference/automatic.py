@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from psformula.estimators.base import Estimator, Stratifies
+from psformula.estimators.base import BOOTSTRAPS, Estimator, Stratifies
 from psformula.inference.estimate import Estimate
 from psformula.inference.information import Information
 from psformula.inference.mover import Mover
@@ -75,7 +75,12 @@ class Automatic:
         return not is_slope and bool(self.information(estimator).event_counts.min() < FEWEST_EVENTS)
 
     def use_mover(self, estimator: Estimator, estimate: Estimate) -> None:
-        if estimate.covariance is None or estimate.is_drawn or not self.lacks_events(estimator):
+        if (
+            estimate.covariance is None
+            or estimate.kind in (*BOOTSTRAPS, "posterior")
+            or not self.stage.outcome.has_averages
+            or not self.lacks_events(estimator)
+        ):
             return
         outcome = self.stage.outcome
         events, shape = self.information(estimator).events, estimate.means.shape

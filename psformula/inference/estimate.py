@@ -32,6 +32,8 @@ class Estimate:
     df: Any = None
     #: Replicates or posterior draws, of shape (draws, comparisons); NaN where one failed.
     draws: np.ndarray | None = None
+    #: What stands in for a jackknife replicate that fails.
+    draws_to_first_order: Any = None
     #: Influence values by cluster, which subgroups may share.
     by_cluster: np.ndarray | None = None
     #: That of the `means`, where the limits or an E-value need it.

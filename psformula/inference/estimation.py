@@ -1,6 +1,7 @@
 """Every estimator's estimate and error on one stage, by the kind of inference that is asked for and valid."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -21,32 +22,56 @@ RESAMPLING = ("jackknife", *BOOTSTRAPS)
 
 def estimate_all(
     stage: Stage, estimators: Mapping[str, Estimator], request: Request, named: bool
-) -> dict[str, Estimate]:
-    """The case weights of `stage` are traced. The failure of a `named` estimator is an error, but in a subgroup."""
-    comparisons, estimates, influences = len(stage.outcome.contrasts.comparisons), {}, {}
-    automatic = Automatic(stage)
+) -> list[dict[str, Estimate]]:
+    """At each of the `stage`'s times. Its case weights are traced.
+
+    The failure of a `named` estimator is an error, but in a subgroup.
+    """
+    stages, comparisons = stage.at_each_time(), len(stage.outcome.contrasts.comparisons)
     if request.inference in BOOTSTRAPS:
-        limits.DRAWS.check(request.draw_count * len(estimators) * comparisons)
+        limits.DRAWS.check(request.draw_count * len(estimators) * comparisons * len(stages))
+    replicates = cache(lambda kind: Replicates.of(stage.full, kind, request.draw_count, request.seed))
+    tables = [_at_one_time(own, estimators, request, named, replicates) for own in stages]
+    for kind in RESAMPLING:
+        waiting = [
+            (time, label)
+            for time, table in enumerate(tables)
+            for label, e in table.items()
+            if e.kind == kind and e.draws is None
+        ]
+        if labels := list(dict.fromkeys(label for _, label in waiting)):
+            draws = replicates(kind).draws([estimators[label] for label in labels], request.n_jobs)
+            for time, label in waiting:
+                replicates(kind).finish(tables[time][label], draws[time, labels.index(label)])
+    for own, table in zip(stages, tables, strict=True):
+        for estimate in table.values():
+            _withhold_where_alone(own, estimate)
+    return tables
+
+
+def _at_one_time(
+    stage: Stage,
+    estimators: Mapping[str, Estimator],
+    request: Request,
+    named: bool,
+    replicates: Callable[[str], Replicates],
+) -> dict[str, Estimate]:
+    estimates, automatic = {}, Automatic(stage)
     for label, estimator in estimators.items():
         try:
-            estimates[label], influences[label] = _estimate(stage, estimator, request, automatic)
+            estimates[label], influence = _estimate(stage, estimator, request, automatic)
         except PsformulaError as error:
             if (named and request.by is None) or isinstance(error, limits.PastLimit):
                 raise
+            comparisons = len(stage.outcome.contrasts.comparisons)
             estimates[label] = Estimate.failed(stage.study.target.name, comparisons, error, warn=named)
-    for kind in RESAMPLING:
-        if waiting := [label for label, e in estimates.items() if e.kind == kind and e.draws is None]:
-            replicates = Replicates.of(stage.full, kind, request.draw_count, request.seed)
-            for label, draws in zip(
-                waiting, replicates.draws([estimators[k] for k in waiting], request.n_jobs), strict=True
-            ):
-                replicates.finish(estimates[label], draws, influences[label])
+            continue
+        if estimates[label].kind == "jackknife":
+            estimates[label].draws_to_first_order = replicates("jackknife").to_first_order(estimates[label], influence)
     if request.inference == "auto":
         widen(stage, [(estimators[label], estimate) for label, estimate in estimates.items()])
         for label, estimate in estimates.items():
             automatic.use_mover(estimators[label], estimate)
-    for estimate in estimates.values():
-        _withhold_where_alone(stage, estimate)
     return estimates
 
 
@@ -74,7 +99,12 @@ def _estimate(
     if isinstance(estimator, OwnVariance):
         thin = request.inference not in ("sandwich", "naive") and automatic.is_thin(estimator)
         estimate = own_estimate(estimator, stage.full, Asked(kind, request.draw_count, request.seed, thin))
-    elif isinstance(estimator, Conventional) and kind == "naive" and stage.study.sampling.is_simple:
+    elif (
+        isinstance(estimator, Conventional)
+        and kind == "naive"
+        and stage.study.sampling.is_simple
+        and stage.outcome.is_mean
+    ):
         estimate = conventional(estimator, stage.full)
     if estimate is None:
         thin = auto and kind == "sandwich" and automatic.is_thin(estimator)

@@ -1,8 +1,10 @@
 """The jackknife and both bootstraps: blocks of case weights, each sent through every estimator at once."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -55,38 +57,39 @@ class Replicates:
         return sampling.bootstrap(len(numbers), np.random.default_rng([self.seed, first]), self.kind != "bootstrap")
 
     def draws(self, estimators: Sequence[Estimator], n_jobs: int | None) -> np.ndarray:
-        """Each estimator's comparisons in each replicate, of shape (estimators, count, comparisons)."""
-        limits.DRAWS.check(self.count * len(estimators) * len(self.stage.outcome.contrasts.comparisons))
-        starts = range(0, self.count, self.block)
-        return np.concatenate(
-            run_tasks(partial(self._block, estimators), starts, n_jobs, self.kind.replace("_", " ")), axis=1
-        )
+        """Each estimator's comparisons in each replicate, of shape (times, estimators, count, comparisons)."""
+        rows = len(self.stage.at_each_time()) * len(estimators) * len(self.stage.outcome.contrasts.comparisons)
+        limits.DRAWS.check(self.count * rows)
+        starts, name = range(0, self.count, self.block), self.kind.replace("_", " ")
+        return np.concatenate(run_tasks(partial(self._block, estimators), starts, n_jobs, name), axis=2)
 
     def _block(self, estimators: Sequence[Estimator], first: int) -> np.ndarray:
         weights, contrasts = self.weights(first), self.stage.outcome.contrasts
-        values = np.full((len(estimators), len(weights), len(contrasts.comparisons)), np.nan)
-        usable = (self.stage.arm_totals(weights) > 0).all(axis=1)
+        shape = (len(self.stage.at_each_time()), len(estimators), len(weights), len(contrasts.comparisons))
+        values, usable = np.full(shape, np.nan), (self.stage.arm_totals(weights) > 0).all(axis=1)
         if not usable.any():
             return values
-        stage = self.stage.under(
-            weights if usable.all() else weights[usable], "bootstrap" if self.groups is None else "jackknife"
-        )
-        for found, estimator in zip(values, estimators, strict=True):
-            try:
-                found[usable] = np.transpose(compare(stage.estimate(estimator.means), contrasts))
-            except PsformulaError:
-                continue
+        kind: Any = "bootstrap" if self.groups is None else "jackknife"
+        stages = self.stage.under(weights if usable.all() else weights[usable], kind).at_each_time()
+        for at_time, stage in zip(values, stages, strict=True):
+            for found, estimator in zip(at_time, estimators, strict=True):
+                with suppress(PsformulaError):
+                    found[usable] = np.transpose(compare(stage.estimate(estimator.means), contrasts))
         return values
 
-    def finish(self, estimate: Estimate, draws: np.ndarray, influence: np.ndarray) -> None:
-        """Give `estimate` the error of its `draws`. In the jackknife, `influence` stands in for a failure."""
+    def to_first_order(self, estimate: Estimate, influence: np.ndarray) -> np.ndarray:
+        """The jackknife's replicates, from each unit's `influence`."""
+        assert self.groups is not None
+        return estimate.values - np.transpose([np.bincount(self.groups, row) for row in influence])
+
+    def finish(self, estimate: Estimate, draws: np.ndarray) -> None:
+        """Give `estimate` the error of its `draws`."""
         if self.groups is None:
             estimate.use_draws(draws)
             return
         estimate.draws, failed = draws, ~np.isfinite(draws).all(axis=1)
         if failed.any():
-            linear = estimate.values - np.transpose([np.bincount(self.groups, row) for row in influence])
-            draws = np.where(failed[:, None], linear, draws)
+            draws = np.where(failed[:, None], estimate.draws_to_first_order, draws)
             text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed; first-order values stand in."
             estimate.notes.append(Note("interval", text, warn=failed.mean() > 0.05))
         estimate.df = self.stage.study.sampling.jackknife_df(len(draws))

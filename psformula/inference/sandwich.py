@@ -82,7 +82,7 @@ def own_estimate(estimator: OwnVariance, stage: Stage, asked: Asked) -> Estimate
 
     if (found := own(stage)) is None:
         return None
-    linear, measure = stage.as_mean(lambda of: own(of).means)
+    linear, measure = stage.as_mean(lambda of: own(of).means, lambda: estimator.implied_weights(stage))  # type: ignore[attr-defined]
     return _from_own(stage, found) if measure is None else _from_own(stage, own(linear), measure)
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import autograd.numpy as anp
 import numpy as np
+from autograd import make_vjp
 from autograd.core import VJPNode, backward_pass
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval, isbox, new_box, trace_stack
@@ -18,6 +19,9 @@ from autograd.tracer import getval, isbox, new_box, trace_stack
 Traced: TypeAlias = Any
 raw: Callable[[Traced], Any] = getval
 exp, log, sqrt, reshape, stack, sum_along = anp.exp, anp.log, anp.sqrt, anp.reshape, anp.stack, anp.sum
+concatenate = anp.concatenate
+#: How many numbers `row_by_row` holds in each of its arrays at one time.
+RUN_CELLS = 1 << 16
 
 
 @contextmanager
@@ -90,6 +94,42 @@ def group_totals(values: Traced, codes: np.ndarray, groups: int) -> Traced:
     flat = (codes + groups * np.arange(len(v))[:, None]).ravel() if len(v) > 1 else codes.ravel()
     sums = np.bincount(flat, v.ravel(), len(v) * groups).reshape(len(v), groups)
     return attach(sums, (values, lambda g: g.ravel()[flat].reshape(v.shape)))
+
+
+def gather(values: Traced, codes: np.ndarray) -> Traced:
+    """The columns at `codes`, which may differ between replicates."""
+    v = raw(values)
+    taken = v.take(codes, axis=1) if codes.ndim == 1 else np.take_along_axis(v, codes, axis=1)
+    return attach(taken, (values, lambda g: group_totals(g, codes, v.shape[1])))
+
+
+def running_totals(values: Traced) -> Traced:
+    return attach(np.cumsum(raw(values), axis=1), (values, lambda g: np.cumsum(g[:, ::-1], axis=1)[:, ::-1]))
+
+
+def row_by_row(function: Callable[..., Traced], by_row: Sequence[Traced], shared: Sequence[Traced]) -> Traced:
+    """``function(rows, *their values, *shared)`` for each replicate and run of rows, of shape (R, n).
+
+    Nothing of one run is kept for the next: a derivative computes each again.
+    """
+    own, common = list(map(raw, by_row)), list(map(raw, shared))
+    length = max(RUN_CELLS // max(array.shape[1] for array in common), 1)
+    runs = [slice(start, start + length) for start in range(0, own[0].shape[1], length)]
+
+    def arguments(replicate: int, run: slice) -> list[np.ndarray]:
+        return [*(array[replicate, run] for array in own), *(array[replicate] for array in common)]
+
+    def pullback(g: np.ndarray, wanted: list[int]) -> list[np.ndarray]:
+        derivatives = [np.zeros(array.shape) for array in (*own, *common)]
+        for run in runs:
+            inputs = arguments(0, run)
+            vjp = make_vjp(function, tuple(range(1, len(inputs) + 1)))(run, *inputs)[0]
+            for k, part in enumerate(vjp(g[0, run])):
+                derivatives[k][0, run if k < len(own) else slice(None)] += part
+        return [derivatives[k] for k in wanted]
+
+    value = np.array([np.concatenate([function(run, *arguments(r, run)) for run in runs]) for r in range(len(own[0]))])
+    return attach_jointly(value, [*by_row, *shared], pullback)
 
 
 def splice(pieces: Sequence[Traced], runs: Sequence[slice]) -> Traced:

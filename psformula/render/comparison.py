@@ -31,6 +31,7 @@ class Layout:
         self.facets: dict[str, Callable[[Line], str]] = {
             "quantity": lambda line: quantity(line.findings.outcome, labels),
             "contrast": lambda line: labels.contrast(_exposure(line), line.row.level, line.row.reference),
+            "time": lambda line: line.row.when,
             "estimator": lambda line: labels(line.row.estimator),
             "estimand": lambda line: line.row.estimand,
         }
@@ -45,10 +46,12 @@ class Layout:
 
     @property
     def title(self) -> str:
-        return "; ".join(facet(self.lines[0]) for key, facet in self.facets.items() if key not in self.varying)
+        return "; ".join(
+            filter(None, (facet(self.lines[0]) for k, facet in self.facets.items() if k not in self.varying))
+        )
 
     def facet_text(self, line: Line, skipped: tuple[str, ...] = ()) -> str:
-        return ", ".join(self.facets[key](line) for key in self.varying if key not in skipped)
+        return ", ".join(filter(None, (self.facets[key](line) for key in self.varying if key not in skipped)))
 
     def number(self, line: Line, value: float) -> str:
         return self.numbers[line.findings.outcome.quantity](value)
@@ -128,9 +131,9 @@ def _in_columns(shown: Layout) -> Document:
     by_column: dict[str, dict[str, Line]] = {}
     for line in shown.lines:
         heading = "\n".join(filter(None, [shown.labels(line.analysis), shown.subgroup(line)]))
-        by_column.setdefault(heading, {})[f"{line.row.estimator} {line.row.contrast}"] = line
+        by_column.setdefault(heading, {})[f"{line.row.estimator} {line.row.comparison_text}"] = line
     several = max(map(len, by_column.values())) > 1
-    in_names = ("contrast", "estimator") if several else ()
+    in_names = ("contrast", "time", "estimator") if several else ()
     rows = []
     for key in dict.fromkeys(key for lines in by_column.values() for key in lines) if several else [None]:
         lines = [lines.get(key) if key else next(iter(lines.values())) for lines in by_column.values()]
@@ -177,6 +180,7 @@ def plot(found: SideBySide, labels: Labels, ax: Any) -> Any:
         measures = dict.fromkeys(outcome.measure.rpartition(" ")[0] for outcome in outcomes)
         label = quantities.pop() if len(quantities) == 1 else " or ".join(measures)
         label += "" if "contrast" in shown.varying else f", {shown.facets['contrast'](first)}"
+        label += "" if "time" in shown.varying else f" {first.row.when}"
         panel = [names[k] for k in places], limits[places], table.iloc[places], label, first.findings.null
         panels.append(estimate_plots.Panel(*panel))
     return estimate_plots.annotated_forest(panels, ax)

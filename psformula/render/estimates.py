@@ -8,11 +8,13 @@ import pandas as pd
 from psformula.analysis.description import arm_outcomes
 from psformula.analysis.findings import Findings, Row, draws, heterogeneity_tests
 from psformula.errors import PsformulaError, label_of, require
-from psformula.render import estimate_plots
+from psformula.render import estimate_plots, time_curves
 from psformula.render.document import WIDTH, Document, Grid, number_format
 from psformula.render.estimates_table import EstimatesTable, effect_format, heterogeneity_grid
 from psformula.render.header import arm_names, quantity, result_header
 from psformula.render.labels import Labels
+
+MOST_TIMES_IN_A_FOREST = 4
 
 
 def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document:
@@ -28,20 +30,23 @@ def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document
 
 def arms_grid(findings: Findings, labels: Labels) -> list[Grid]:
     """What each arm shows as it stands, and the primary row's adjusted average. A dose has no arms."""
-    analysis, rows, headers = findings.analysis, [], []
+    analysis, rows, headers, when = findings.analysis, [], [], ""
     number, names = effect_format(findings.rows), arm_names(analysis, labels)
     for part, _ in analysis.stages() if names else ():
         observed, estimate = arm_outcomes(part), part.estimates[analysis.primary]
-        *counts, measure = headers = list(observed[0])
-        adjusted = findings.scale and not estimate.has_failed and part.estimators[analysis.primary].support.averages
-        number = number_format([arm[measure] for arm in observed]) if findings.is_ratio else number
+        adjusted = findings.scale and not estimate.has_failed and part.gives_averages(analysis.primary)
+        if findings.is_ratio:
+            number = number_format(estimate.means if adjusted else [list(arm.values())[-1] for arm in observed])
         rows += [[labels.subgroup(analysis, part.value)]] * bool(part.where)
         for k, (name, arm) in enumerate(zip(names, observed, strict=True)):
-            cells = [name, *(f"{arm[key]:,}" for key in counts), number(arm[measure])]
-            rows.append([*cells, number(estimate.means[k]) if adjusted else ""])
+            cells = [f"{value:,}" if isinstance(value, int) else number(value) for value in arm.values()]
+            rows.append([name, *cells, number(estimate.means[k]) if adjusted else ""])
+        headers, when = list(observed[0]), next(row.when for row in findings.rows[::-1] if row.part.study is part.study)
     headers = ["arm", *headers, f"adjusted ({labels(analysis.primary)})"]
     shown = len(headers) - (not any(row[-1] for row in rows if len(row) > 1))
-    return [Grid("", headers[:shown], [row[:shown] for row in rows], "l" + "r" * (shown - 1))] * bool(rows)
+    return [
+        Grid(when.replace("at", "By time"), headers[:shown], [row[:shown] for row in rows], "l" + "r" * (shown - 1))
+    ] * bool(rows)
 
 
 def plot(findings: Findings, labels: Labels, ax: Any, estimators: str | Sequence[str] | None = None) -> Any:
@@ -64,6 +69,9 @@ def plot(findings: Findings, labels: Labels, ax: Any, estimators: str | Sequence
     def contrast(row: Row) -> str:
         return labels.contrast(study.exposure.label, row.level, row.reference)
 
+    def contrast_in_time(row: Row) -> str:
+        return f"{contrast(row)} {row.when}".strip()
+
     def where(row: Row) -> str:
         return labels.subgroup(findings.analysis, row.part.value)
 
@@ -75,10 +83,20 @@ def plot(findings: Findings, labels: Labels, ax: Any, estimators: str | Sequence
         label = measure + ("" if reference is None else f", against {label_of(reference)}")
         table["name"] = [", ".join(filter(None, [name(row), where(row)])) for row in rows]
         return estimate_plots.curves(table, study.exposure.values.data, (labels(study.exposure.label), label), ax)
-    several = len(comparisons) > 1
+    if len({row.when for row in rows}) > (MOST_TIMES_IN_A_FOREST if findings.scale else 2):
+        rows = rows if estimators is not None else [row for row in rows if row.estimator == findings.analysis.primary]
+        several = len({row.estimator for row in rows}) > 1
+        names = [
+            ", ".join(filter(None, [contrast(row), name(row) * several, where(row)]))
+            + " (!)" * (row.marked and not several)
+            for row in rows
+        ]
+        label = measure + f" ({labels(rows[0].estimator)})" * (not several)
+        return time_curves.plot(findings, rows, names, label, labels, ax)
+    several = len({row.comparison_text for row in rows}) > 1
     table["name"] = list(map(name, rows))
-    table["series"] = [", ".join(filter(None, [where(row), contrast(row) * several])) for row in rows]
-    label = f"{measure}{'' if several else f', {contrast(rows[0])}'} ({100 * findings.conf_level:g}% CI)"
+    table["series"] = [", ".join(filter(None, [where(row), contrast_in_time(row) * several])) for row in rows]
+    label = f"{measure}{'' if several else f', {contrast_in_time(rows[0])}'} ({100 * findings.conf_level:g}% CI)"
     return estimate_plots.forest(table, label, findings.null, ax)
 
 

@@ -8,7 +8,7 @@ from psformula.analysis.findings import Findings, Row
 from psformula.render.document import WIDTH, Grid, fixed, number_format, p_text
 from psformula.render.labels import Labels
 
-MOST_CONTRAST_TABLES, CURVES_SIDE_BY_SIDE = 6, 3
+MOST_CONTRAST_TABLES, CURVES_SIDE_BY_SIDE, PRINTED_TIMES = 6, 3, 6
 
 
 def effect_format(rows: Sequence[Row]) -> Callable[[float], str]:
@@ -61,7 +61,7 @@ class EstimatesTable:
         return "" if pd.isna(row.conf_low) else f"{self.number(row.conf_low)} to {self.number(row.conf_high)}"
 
     def grids(self) -> list[Grid]:
-        few = len({row.contrast for row in self.records}) <= MOST_CONTRAST_TABLES
+        few = len({row.comparison_text for row in self.records}) <= MOST_CONTRAST_TABLES
         return list(self._by_contrast() if few else self._by_estimator())
 
     def _by_contrast(self) -> Iterator[Grid]:
@@ -80,8 +80,9 @@ class EstimatesTable:
             columns = [column for column in columns if column[0] != "inference"]
             self.footnotes.insert(0, self._inference_in_words())
         headers, sides, cells = zip(*columns, strict=True)
-        for rows in _grouped(self.records, "where", "contrast").values():
-            caption = self.labels.contrast(self.exposure, rows[0].level, rows[0].reference) + self._where(rows[0])
+        for rows in _grouped(self.records, "where", "comparison_text").values():
+            caption = f"{self.labels.contrast(self.exposure, rows[0].level, rows[0].reference)} {rows[0].when}".strip()
+            caption += self._where(rows[0])
             lines = []
             for basis, group in self._by_basis(rows).items():
                 lines += [*[[basis]] * bool(basis), *([cell(row) for cell in cells] for row in group)]
@@ -97,15 +98,26 @@ class EstimatesTable:
         parts = [f"{kind} for {', '.join(users)}" for kind, users in names]
         return f"Inference: {'; '.join([*parts, 'otherwise ' * bool(parts) + commonest])}."
 
+    def _thinned(self, rows: list[Row]) -> list[Row]:
+        """A whole curve is printed at a few of its times."""
+        times = list(dict.fromkeys(row.when for row in rows))
+        if self.analysis.plan.request.times is not None or len(times) <= PRINTED_TIMES:
+            return rows
+        shown = times[:: -(len(times) // PRINTED_TIMES + 1)]
+        self.footnotes.append(f"This shows {len(shown)} of {len(times)} times; tidy() and plot() have them all.")
+        return [row for row in rows if row.when in shown]
+
     def _by_estimator(self) -> Iterator[Grid]:
+        summaries = [lambda row: row.estimand, lambda row: row.inference, self._marks]
         for records in _grouped(self.records, "where").values():
+            records = sorted(self._thinned(records), key=lambda row: row.place)
             curves = list(_grouped(records, "estimator").values())
-            names = [*(row.contrast for row in curves[0]), "estimand", "inference", "note"]
+            names = [*(row.comparison_text for row in curves[0]), "estimand", "inference", "note"]
             for start in range(0, len(curves), CURVES_SIDE_BY_SIDE):
                 shown = curves[start : start + CURVES_SIDE_BY_SIDE]
                 columns = [
                     [f"{self.number(row.estimate)} ({self._interval(row)})".replace("()", "") for row in rows]
-                    + [rows[0].estimand, rows[0].inference, self._marks(rows[0])]
+                    + [" / ".join(dict.fromkeys(filter(None, map(cell, rows)))) for cell in summaries]
                     for rows in shown
                 ]
                 yield Grid(
@@ -125,7 +137,13 @@ def _grouped(records: Sequence[Row], *keys: str) -> dict[tuple[str, ...], list[R
 
 def heterogeneity_grid(tests: pd.DataFrame, by: str, labels: Labels) -> Grid:
     rows = [
-        [labels(r.estimator), r.contrast, fixed(r.statistic, 2), str(r.df), p_text(r.p_value)]
+        [
+            labels(r.estimator),
+            r.contrast + ("" if pd.isna(time := getattr(r, "time", None)) else f" at {time:g}"),
+            fixed(r.statistic, 2),
+            str(r.df),
+            p_text(r.p_value),
+        ]
         for r in tests.itertuples()
     ]
     headers = ["estimator", "contrast", "chi-square", "df", "p"]

@@ -68,14 +68,26 @@ def implied_model(findings: Findings) -> str:
     return "the propensity terms" + ", in each arm" * analysis.plan.study.exposure.has_arm_models
 
 
+def censoring_model(findings: Findings) -> str:
+    """If some row has one."""
+    (part, stage), outcome = next(findings.analysis.stages()), findings.outcome
+    if not any(estimator.models_censoring(stage) for estimator in part.estimators.values()):
+        return ""
+    is_bare = stage.outcome.models.of_censoring.is_bare
+    terms = "the propensity terms, in each arm" if is_bare else outcome.formula.censoring_text
+    return f"{outcome.censoring_prose} on {terms}"
+
+
 def result_header(findings: Findings, labels: Labels) -> Header:
     analysis, outcome, request = findings.analysis, findings.outcome, findings.analysis.plan.request
-    details = f"{outcome.family.name}, {outcome.family.link} link"
+    details = outcome.details
     if implied := implied_model(findings):
         details += f"; its model adds {implied}"
     if outcome.event is not None:
         details += f"; the event is {outcome.label} = {label_of(outcome.event)}"
     header = [score_line(analysis), ("Outcome", f"{outcome.formula.text}  ({details})")]
+    if censoring := censoring_model(findings):
+        header.append(("Censoring", censoring))
     header += sample_header(analysis, labels, with_arms=False)
     if any(row.source.is_drawn for row in findings.rows):
         header.append(("Draws", f"{request.draw_count:,}, with seed {request.seed}"))

@@ -9,7 +9,7 @@ from psformula.analysis.run import Analysis
 from psformula.errors import counted
 from psformula.estimators.base import Estimator
 from psformula.inference.estimate import Estimate
-from psformula.render.header import arm_counts, arm_names, implied_model, quantity
+from psformula.render.header import arm_counts, arm_names, censoring_model, implied_model, quantity
 from psformula.render.labels import Labels
 from psformula.render.references import REFERENCES
 
@@ -40,7 +40,7 @@ def joined(items: Iterable[str], separator: str = ", ") -> str:
 
 
 def methods(result: Findings, labels: Labels) -> str:
-    sentences = (_rows, _score, _estimand, _estimators, _outcome_model, _sampling, _intervals, _checks)
+    sentences = (_rows, _score, _estimand, _estimators, _outcome_model, _censoring, _sampling, _intervals, _checks)
     return " ".join(sentence for part in sentences for sentence in part(result, labels))
 
 
@@ -118,6 +118,8 @@ def _estimand(result: Findings, labels: Labels) -> Iterator[str]:
     contrasts = list(dict.fromkeys(labels.contrast(exposure, row.level, row.reference) for row in result.rows))
     compared = joined(contrasts) if len(contrasts) <= 4 else f"{len(contrasts)} values of {labels(exposure)}"
     measure = quantity(outcome, labels)
+    times = list(dict.fromkeys(f"{row.time:g}" for row in result.rows if row.when))
+    measure += f" at {'time ' + joined(times) if len(times) <= 6 else f'{len(times)} times'}" * bool(times)
     preposition = "" if compared.startswith("per unit") else "for "
     yield f"We estimated {estimand}, as the {measure[0].lower()}{measure[1:]}, {preposition}{compared}."
 
@@ -154,7 +156,7 @@ def _estimators(result: Findings, labels: Labels) -> Iterator[str]:
 def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
     estimators, outcome = result.analysis.estimators.values(), result.outcome
     models = next(result.analysis.stages())[1].outcome.models
-    regression = outcome.family.prose
+    regression = outcome.model_prose
     if implied := implied_model(result):
         terms = implied.replace("the propensity terms", "the terms of the propensity model").replace(
             ", in", ", fitted in"
@@ -165,6 +167,15 @@ def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
         users := joined(e.title or e.name for e in estimators if e.support.reads_covariates and e.uses_family)
     ):
         yield f"For {users}, the outcome model was the {regression} {outcome.formula.text}."
+
+
+def _censoring(result: Findings, labels: Labels) -> Iterator[str]:
+    part, stage = next(result.analysis.stages())
+    if any(e.support.model is None for e in part.estimators.values()):
+        yield from filter(None, [result.outcome.weighted_prose])
+    if model := censoring_model(result):
+        users = joined(e.title or e.name for e in part.estimators.values() if e.models_censoring(stage))
+        yield f"For {users}, censoring was modelled by {model}."
 
 
 def _sampling(result: Findings, labels: Labels) -> Iterator[str]:

@@ -34,7 +34,9 @@ def answer(result: Findings, labels: Labels) -> list[str | Document]:
     def sentence(row: Row) -> str:
         contrast = labels.contrast(analysis.plan.study.exposure.label, row.level, row.reference)
         start = ", ".join(
-            filter(None, [measure, contrast, row.where and f"where {labels.subgroup(analysis, row.part.value)}"])
+            filter(
+                None, [measure, contrast, row.when, row.where and f"where {labels.subgroup(analysis, row.part.value)}"]
+            )
         )
         if row.source.has_failed:
             return f"{start}: no estimate."
@@ -101,7 +103,7 @@ def sensitivity(result: Findings, labels: Labels) -> list[str | Document]:
     if result.scale is None:
         return ["An E-value needs a contrast, and this is a table of average potential outcomes."]
     rows = [
-        [labels(row.estimator), ", ".join(filter(None, [row.contrast, row.where]))]
+        [labels(row.estimator), ", ".join(filter(None, [row.comparison_text, row.where]))]
         + [fixed(value, 2) for value in values]
         for row, values in zip(result.rows, evalues(result).to_numpy()[:, -3:], strict=True)
     ]

@@ -51,6 +51,10 @@ class Fitter:
             raise failure(fit)
         return self._linked(fit, equations, inputs)
 
+    def unstored(self, equations: Equations, inputs: Sequence[Traced]) -> Fit:
+        """For a small model whose weights differ from call to call."""
+        return fitting.fit(equations).linked(equations, inputs)
+
     def _linked(self, fit: Fit, equations: Any, inputs: Sequence[Traced]) -> Fit:
         return fit.linked(equations, inputs)
 

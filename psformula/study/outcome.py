@@ -40,6 +40,11 @@ class Outcome:
     name: ClassVar[str]
     #: What each scale is called; None is that of `apo`.
     measures: ClassVar[dict[str | None, str]]
+    #: Whether its measure is a mean of `y`, or follows from such means.
+    is_mean: ClassVar[bool] = True
+    #: Whether the two numbers that it compares mean anything alone.
+    has_averages: ClassVar[bool] = True
+    censoring_prose: ClassVar[str] = "logistic regression"
     #: Whatever the sample.
     limits_of_mean: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     #: Whether a ratio of its means is a ratio of risks, as an E-value needs.
@@ -58,6 +63,28 @@ class Outcome:
     @property
     def subject(self) -> str:
         return self.label + ("" if self.event is None else f" = {label_of(self.event)}")
+
+    @property
+    def horizon(self) -> float | None:
+        """For a time to event, when its measure is taken; NaN if it is over all of follow-up."""
+        return None
+
+    @property
+    def details(self) -> str:
+        return f"{self.family.name}, {self.family.link} link"
+
+    @property
+    def model_prose(self) -> str:
+        return self.family.prose
+
+    @property
+    def weighted_prose(self) -> str:
+        """How an arm's weights give its measure, if not as a mean."""
+        return ""
+
+    @property
+    def evalue_scale(self) -> str | None:
+        return self.contrasts.scale
 
     @property
     def measure(self) -> str:
@@ -184,6 +211,10 @@ class Rate(Outcome):
 def read_outcome(
     formula: OutcomeFormula, rows: Rows, request: Request, contrasts: Contrasts
 ) -> tuple[Outcome, list[Note]]:
+    for option in ("times", "measure"):
+        require(getattr(request, option) is None, option, getattr(request, option), "it only with Surv(time, status)")
+    require(contrasts.scale != "hazard_ratio", "scale", contrasts.scale, "it only with Surv(time, status)")
+    require(request.censoring is None, "censoring", request.censoring, "it only with Surv(time, status)")
     label, family, offsets = formula.response.label, request.family, formula.offsets
     as_numbers = family is not None and family.name == "gaussian"
     y, event, notes = _coded(label, left_side(formula.response, rows.columns), request.event, as_numbers)

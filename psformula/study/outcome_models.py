@@ -1,5 +1,6 @@
 """The columns that the outcome formula makes on one study: as written, as implied, and of the exposure alone."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from psformula.errors import PsformulaError, counted
@@ -14,16 +15,23 @@ from psformula.study.study import Study
 
 
 class OutcomeModels:
-    def __init__(self, study: Study, formula: OutcomeFormula) -> None:
-        self._study, self.formula = study, formula
+    def __init__(self, study: Study, formula: OutcomeFormula, role: str = "outcome") -> None:
+        self._study, self.formula, self._role = study, formula, role
         in_exposure = (term for term in formula.terms.terms if term and all(e.inputs == (EXPOSURE,) for e in term))
         self._exposure_terms = RightSide(((), *in_exposure))
         #: Whether the formula only names the contrast.
-        self.is_bare = set(formula.terms.terms) <= set(self._exposure_terms.terms)
+        only_exposure = set(formula.terms.terms) <= set(self._exposure_terms.terms)
+        self.is_bare = only_exposure and any(formula.terms.terms)
+
+    @cached_property
+    def of_censoring(self) -> "OutcomeModels":
+        """Those of the model for being censored, whose formula is bare unless it was given."""
+        terms = self.formula.censoring or RightSide(((), (self.formula.exposure,)))
+        return OutcomeModels(self._study, replace(self.formula, terms=terms), "censoring")
 
     def _regressors(self, columns: list[Column]) -> Regressors:
         regressors = Regressors(self._study.bases, columns, self._study.encoder.offset(self.formula.terms.offsets))
-        regressors.require_room("outcome")
+        regressors.require_room(self._role)
         check_nothing_lost(regressors)
         return regressors
 
@@ -44,10 +52,10 @@ class OutcomeModels:
         rows, level = min((n, level) for level, n in enumerate(study.exposure.counts) if level != study.target.focal)
         if crossed and rows <= len(covariates) + 1:
             raise PsformulaError(
-                "The implied outcome model cannot be fitted.",
+                f"The implied {self._role} model cannot be fitted.",
                 f"It has {len(covariates) + 1} coefficients for the {counted(rows)} with "
                 f"{study.exposure.describe(level)}.",
-                "Write an outcome formula with fewer terms, or without interactions.",
+                f"Write the {self._role} formula with fewer terms, or without interactions.",
             )
         return self._regressors([INTERCEPT, *exposure, *covariates, *crossed])
 
@@ -70,4 +78,5 @@ class OutcomeModels:
     def notes(self) -> list[Note]:
         """Of the models that were needed."""
         made = (model for name, model in vars(self).items() if name in ("written", "implied"))
-        return [note for model in made for note in model.notes("outcome")]
+        own = [note for model in made for note in model.notes(self._role)]
+        return own + (self.of_censoring.notes if "of_censoring" in vars(self) else [])

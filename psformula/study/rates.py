@@ -9,11 +9,9 @@ import numpy as np
 
 from psformula.numerics.autodiff import Traced
 from psformula.study.exposure import Point
-from psformula.study.outcome import Outcome, Rate
 from psformula.study.prediction import FittedRegression
 from psformula.study.regressors import Regressors
 from psformula.study.stage import Means, Stage
-from psformula.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -47,15 +45,9 @@ class RateStage(Stage):
         times = [time[0, :1]] * len(events) if np.ptp(time) == 0 else means(self._person_time)
         return [count / length for count, length in zip(events, times, strict=True)]
 
-    def as_mean(self, means: Callable[[Stage], np.ndarray]) -> tuple[Stage, np.ndarray]:
+    def as_mean(self, means: Callable[[Stage], np.ndarray], weights: Any) -> tuple[Stage, np.ndarray]:
         """A rate r = Y / T varies, to first order, as the mean of r + (Y - rT) / E[T] does."""
         times, codes = means(self._person_time), self.study.exposure.codes
         rates = means(self) / times
         linear = rates[codes] + (self.y - rates[codes] * self.outcome.time) / times[codes]
         return self.of(self.outcome.with_values(linear, self.outcome.family)), rates
-
-
-def stage_of(study: Study, outcome: Outcome | None) -> Stage:
-    """The full data's stage, of the class that this kind of outcome needs."""
-    stages: dict[type, type[Stage]] = {Rate: RateStage}
-    return stages.get(type(outcome), Stage)(study, outcome)

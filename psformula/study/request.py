@@ -14,7 +14,8 @@ from psformula.errors import is_number, listing, require, require_choice, requir
 from psformula.models.families import FAMILIES, LINKS, Family, from_statsmodels
 
 Estimand = Literal["ATE", "ATT", "ATC", "ATO"]
-Scale = Literal["difference", "ratio", "odds_ratio"]
+Scale = Literal["difference", "ratio", "odds_ratio", "hazard_ratio"]
+Measure = Literal["risk", "survival", "rmst"]
 Link = Literal["logit", "probit", "cloglog"]
 ExposureKind = Literal["binary", "multi", "continuous"]
 Inference = Literal["auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"]
@@ -22,6 +23,8 @@ Trim = tuple[float, float] | Literal["crump"]
 
 ESTIMANDS, SCALES = get_args(Estimand), get_args(Scale)
 DRAWS = 2000
+#: The `scale` of a call to `ate` that gives none, until its outcome is known.
+USUAL_SCALE = "usual"
 #: The options that a design and its analyses share.
 DESIGN = ("estimand", "link", "exposure", "reference", "focal", "scores", "weights", "cluster", "by", "trim")
 _ESTIMANDS_ELSEWHERE = {
@@ -47,6 +50,9 @@ class Request:
     scale: Any = None
     family: Any = None
     event: Any = None
+    times: Any = None
+    measure: Any = None
+    censoring: Any = None
     link: Any = None
     exposure: Any = None
     reference: Any = None
@@ -83,6 +89,7 @@ class Request:
         estimand = self.estimand.upper() if isinstance(self.estimand, str) else self.estimand
         for option, value, choices in (
             ("estimand", estimand, ESTIMANDS),
+            ("measure", self.measure, get_args(Measure)),
             ("link", self.link, list(LINKS)),
             ("exposure", self.exposure, get_args(ExposureKind)),
         ):

@@ -114,7 +114,7 @@ def read_rows(
     formulas: Formulas, scope: Scope, roles: Mapping[str, str], numeric: Sequence[str], grouping: Sequence[str]
 ) -> tuple[Rows, list[Note]]:
     """`numeric` and `grouping` are further columns that must be complete: supplied scores, and exact matches."""
-    left_sides = [formulas.exposure, *filter(None, [formulas.response])]
+    left_sides = [formulas.exposure, *formulas.responses]
     terms = [expression for side in formulas.right_sides for expression in side.expressions]
     numeric = [*numeric, *(name for role, name in roles.items() if role == "weights")]
     grouping = [*grouping, *(name for role, name in roles.items() if role != "weights")]

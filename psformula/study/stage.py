@@ -82,12 +82,16 @@ class Stage:
         stage._design, stage._full = self._design, self._full and self._full.of(outcome)
         return stage
 
-    def fitter(self, of_design: bool = False) -> Fitter:
+    def at_each_time(self) -> list[Self]:
+        """A stage for each horizon of a time to event. Any other outcome has one."""
+        return [self]
+
+    def fitter(self, of_design: bool = False, corrected: bool = True) -> Fitter:
         """Fits that do not read the outcome are `of_design`: the study keeps them for every outcome."""
         if self._fitter is not None and not of_design:
             return self._fitter
         store = (self.study if of_design else self.outcome).store
-        if self._leverage is not None:
+        if self._leverage is not None and corrected:
             return CorrectedFitter(store, self._leverage)
         return Fitter(store) if self.kind == "full" else ReplicateFitter(store)
 
@@ -200,6 +204,12 @@ class Stage:
         groups = np.zeros(self.study.n, dtype=np.intp) if groups is None else groups
         return self._leverage.of_means(means, weights, np.atleast_2d(raw(values)), groups)
 
+    def restored(self, weights: Traced, groups: np.ndarray | None = None) -> Traced:
+        """The same correction for a weighted statistic that is no mean, within the arms or `groups`."""
+        if self._leverage is None:
+            return weights
+        return self._leverage.of_weights(weights, self.study.exposure.codes if groups is None else groups)
+
     def standardised(self, regression: FittedRegression) -> list[Traced]:
         """The mean prediction over the target population, at each point."""
         return [self.average(regression.predict(point)) for point in self.outcome.points]
@@ -211,6 +221,10 @@ class Stage:
         means = self.arm_totals(weights * self.y) / self.arm_totals(weights)
         return by_level(self.corrected(means, weights, self.y, self.study.exposure.codes))
 
+    def crude_means(self) -> list[Traced]:
+        """With no adjustment of any kind."""
+        return self.arm_means(self.weights)
+
     def at_own_level(self, by_point: Sequence[Traced]) -> Traced:
         return splice(by_point, self.study.exposure.arms)
 
@@ -218,9 +232,18 @@ class Stage:
         """The outcome's measure at each point, from an estimator's `means`."""
         return means(self)
 
-    def as_mean(self, means: Callable[["Stage"], np.ndarray]) -> tuple["Stage", np.ndarray | None]:
-        """A stage whose plain means vary as this outcome's measure does, and that measure if it differs from them."""
+    def as_mean(
+        self, means: Callable[["Stage"], np.ndarray], weights: Callable[[], np.ndarray]
+    ) -> tuple["Stage", np.ndarray | None]:
+        """A stage whose plain means vary as this outcome's measure does, and that measure if it differs from them.
+
+        An estimator is given by its `means`, and by the `weights` that it implies.
+        """
         return self, None
+
+    def notes_on(self, weights: np.ndarray, means: np.ndarray) -> list[Note]:
+        """What a reader must know of the `means` that these `weights` gave."""
+        return []
 
 
 def by_level(values: Traced) -> list[Traced]:

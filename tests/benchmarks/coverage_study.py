@@ -79,6 +79,21 @@ def cells():
             )
             yield Cell("Awkward outcomes", f"{outcome}, {estimand}", design, analysis, 1, robust)
     yield from scarce_cells()
+    yield from survival_cells()
+
+
+def survival_cells():
+    call, group = partial(psf.ate, "z ~ x1 + x2", "Surv(time, status) ~ z"), "Times to event"
+    for name, design, measures in (
+        ("informative censoring", designs.FollowUp(), ("risk", "rmst")),
+        ("five periods", designs.FollowUp(periods=5), ("risk", "rmst")),
+        ("competing risks", designs.FollowUp(competing=0.4), ("risk",)),
+    ):
+        for measure in measures:
+            analysis = partial(call, times=1, measure=measure, censoring="~ z", event=1)
+            yield Cell(group, f"{name}, {measure}", design, analysis, design.truth(measure))
+    yield Cell(group, "hazard ratio", designs.marginal_hazards, call, 0.7)
+    yield Cell(group, "five periods, hazard ratio", partial(designs.marginal_hazards, periods=5), call, 0.7)
 
 
 def scarce_cells():

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 EXPOSURE_SLOPES = np.array([0.5, -0.4, 0.3, 0.0])
 OUTCOME_SLOPES = np.array([1.0, 0.5, 0.5, 1.0])
@@ -140,3 +140,50 @@ def odd_dose(n, rng, shape):
         "uniform": lambda: 0.3 * x[:, 0] + rng.uniform(-2, 2, n),
     }[shape]()
     return frame(x, z=z * 1.0, y=rng.normal(0.5 * z + 3 * x[:, 0]))
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """Exponential times to the event and to censoring, both of which depend on the covariates and the exposure.
+
+    With `periods`, times are rounded up to so many steps over the horizon, which is 1. A `competing` event may come.
+    """
+
+    periods: int | None = None
+    competing: float = 0.0
+
+    @staticmethod
+    def hazard(x, z):
+        return 0.6 * np.exp(0.5 * x[:, 0] + 0.4 * x[:, 1] - 0.4 * z)
+
+    def rounded(self, times):
+        return times if self.periods is None else np.ceil(times * self.periods) / self.periods
+
+    def __call__(self, n, rng):
+        x = rng.standard_normal((n, 2))
+        z = rng.binomial(1, expit(0.5 * x[:, 0] - 0.4 * x[:, 1]))
+        rate = self.hazard(x, z) + self.competing
+        time, cause = self.rounded(rng.exponential(1 / rate)), 1 + (rng.random(n) < self.competing / rate)
+        censored = np.minimum(self.rounded(rng.exponential(np.exp(-0.5 * x[:, 0] - 0.3 * z) / 0.4)), 2)
+        return frame(x, z=z, time=np.minimum(time, censored), status=cause * (time <= censored))
+
+    def truth(self, measure):
+        x, means = np.random.default_rng(0).standard_normal((2_000_000, 2)), []
+        for z in (0, 1):
+            hazard = self.hazard(x, z)
+            rate = hazard + self.competing
+            risk = hazard / rate * -np.expm1(-rate)
+            width = rate if self.periods is None else self.periods * -np.expm1(-rate / self.periods)
+            means.append(np.mean(risk if measure == "risk" else -np.expm1(-rate) / width))
+        return means[1] - means[0]
+
+
+def marginal_hazards(n, rng, periods=None):
+    """The hazards of the whole population are proportional, with a ratio of 0.7. Censoring is at random."""
+    x = rng.standard_normal((n, 2))
+    z = rng.binomial(1, expit(0.5 * x[:, 0] - 0.4 * x[:, 1]))
+    frailty = 0.5 * x[:, 0] + 0.3 * x[:, 1] + np.sqrt(1 - 0.5**2 - 0.3**2) * rng.standard_normal(n)
+    time, censored = -np.log(ndtr(frailty)) / (0.6 * 0.7**z), rng.uniform(0.5, 3, n)
+    if periods:
+        time, censored = np.ceil(time * periods) / periods, np.ceil(censored * periods) / periods
+    return frame(x, z=z, time=np.minimum(time, censored), status=1 * (time <= censored))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psformula.errors import require, require_choice, require_flag, require_positive, require_whole
-from psformula.estimators.base import Estimator, ImpliesWeights, Remarks, Support
+from psformula.estimators.base import ANY_OUTCOME, Estimator, ImpliesWeights, Remarks, Support
 from psformula.notes import Note
 from psformula.study.stage import Stage
 
@@ -55,7 +55,13 @@ class Matching(Estimator):
     order: str = "descending"
 
     name, title = "matching", "matching"
-    support = Support(estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), survey=False, weighting="like rows")
+    support = Support(
+        outcomes=ANY_OUTCOME,
+        estimands=("ATE", "ATT", "ATC"),
+        inference=("sandwich",),
+        survey=False,
+        weighting="like rows",
+    )
     citation = "Rosenbaum and Rubin 1983"
 
     def __post_init__(self) -> None:

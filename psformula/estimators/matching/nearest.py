@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from psformula.estimators.base import Asked, OwnInference, OwnVariance, Widenable
+from psformula.estimators.base import Asked, OwnInference, OwnVariance, Support, Widenable
 from psformula.estimators.matching import variance
 from psformula.estimators.matching.estimator import DISTANCES, LevelMatching
 from psformula.estimators.matching.matches import Matches, find_matches, scored_level
@@ -34,6 +34,11 @@ class Pairs(LevelMatching, OwnVariance):
 
     def search(self, stage: Stage, space: Space, query: np.ndarray, level: int, width: float) -> Neighbours:
         raise NotImplementedError
+
+    def obstacle(self, stage: Stage) -> str | None:
+        if stage.outcome is not None and not stage.outcome.has_averages and len(stage.study.exposure.arms) > 2:
+            return "its error for a hazard ratio is for two levels only"
+        return super().obstacle(stage)
 
     def matches(self, stage: Stage) -> Matches:
         return _matches(stage, self)
@@ -105,7 +110,7 @@ class NearestMatching(Pairs, Widenable):
 
 
 class MultiValuedMatching(NearestMatching):
-    support = replace(Pairs.support, exposures=(MultiValued,))
+    support = replace(Pairs.support, exposures=(MultiValued,), outcomes=Support().outcomes)
 
     def own_inference(self, stage: Stage, asked: Asked) -> OwnInference | None:
         if self._credits_the_score(stage, asked) and not asked.thin:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psformula.numerics.autodiff import Traced, group_totals, raw, reshape, sum_along
+from psformula.numerics.autodiff import Traced, gather, group_totals, raw, reshape, sum_along
 from psformula.study.stage import Stage
 
 
@@ -38,6 +38,15 @@ class Cells(NamedTuple):
         lacking = ((raw(self.weights) == 0) & (raw(self.target) > 0)[:, :, None]).any(axis=1)
         shares = self.target / sum_along(self.target, axis=1, keepdims=True)
         return sum_along(self.means(y) * shares[:, :, None], axis=1) + np.where(lacking, np.nan, 0)
+
+    def weighting(self) -> Traced:
+        """Case weights under which each arm has the target's share of every stratum; NaN for an arm that lacks one."""
+        empty, exposure = raw(self.weights) == 0, self.stage.study.exposure
+        lacking = (empty & (raw(self.target) > 0)[:, :, None]).any(axis=1)[:, exposure.codes]
+        factors = reshape(self.target[:, :, None] / (self.weights + empty), (len(empty), -1))
+        return self.stage.restored(self.case_weights * gather(factors, self.codes), self.codes) + np.where(
+            lacking, np.nan, 0
+        )
 
     def row_weights(self) -> np.ndarray:
         return (raw(self.target)[0, :, None] / raw(self.weights)[0]).ravel()[self.codes]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from psformula.errors import PsformulaError, counted, label_of
-from psformula.estimators.base import ImpliesWeights, Remarks, Stratifies, Support
+from psformula.estimators.base import ANY_OUTCOME, ImpliesWeights, Remarks, Stratifies, Support
 from psformula.estimators.strata.cells import Cells
 from psformula.formula.syntax import RightSide
 from psformula.formula.variables import Variable
@@ -33,7 +33,7 @@ class Exact(Stratifies, ImpliesWeights):
     """Stratification on the distinct values of the propensity formula's variables, such as ``cut(age, 4)``."""
 
     name, title = "exact", "exact stratification"
-    support = Support(default=False, needs_overlap=False, score=False)
+    support = Support(outcomes=ANY_OUTCOME, default=False, needs_overlap=False, score=False)
     citation = "Cochran 1968"
 
     def partitions(self, stage: Stage) -> list[np.ndarray]:
@@ -50,7 +50,8 @@ class Exact(Stratifies, ImpliesWeights):
         return cells
 
     def means(self, stage: Stage) -> list[Traced]:
-        return by_level(self._cells(stage).average(stage.y))
+        cells = self._cells(stage)
+        return by_level(cells.average(stage.y)) if stage.outcome.is_mean else stage.arm_means(cells.weighting())
 
     def implied_weights(self, stage: Stage) -> np.ndarray:
         return self._cells(stage).row_weights()

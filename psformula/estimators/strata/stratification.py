@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from psformula.errors import require_whole
-from psformula.estimators.base import ImpliesWeights, Remarks, Stratifies, Support, Widenable
+from psformula.estimators.base import ANY_OUTCOME, ImpliesWeights, Remarks, Stratifies, Support, Widenable
 from psformula.estimators.ranked import ranking
 from psformula.estimators.strata.cells import Cells
 from psformula.notes import Note
@@ -35,7 +35,7 @@ class Stratification(Stratifies):
     strata: int | None = None
 
     name, title = "stratification", "stratification"
-    support = Support(weighting="like rows")
+    support = Support(outcomes=ANY_OUTCOME, weighting="like rows")
     citation = "Rosenbaum and Rubin 1984"
 
     def __post_init__(self) -> None:
@@ -93,24 +93,26 @@ class LevelStrata(Stratification, ImpliesWeights, Widenable):
         return [_full_strata(stage, level, self.asked(stage)) for level in self._levels(stage)]
 
     def means(self, stage: Stage) -> list[Traced]:
-        average = self._restratified if stage.kind == "bootstrap" else self._in_fixed_strata
-        averages = [average(stage, level, self.asked(stage)) for level in self._levels(stage)]
+        cut = self._restratified if stage.kind == "bootstrap" else self._in_fixed_strata
+        cells = [cut(stage, level, self.asked(stage)) for level in self._levels(stage)]
+        if not stage.outcome.is_mean:
+            weights = [of_level.weighting() for of_level in cells]
+            return stage.arm_means(weights[0] if len(cells) == 1 else stage.at_own_level(weights))
+        averages = [of_level.average(stage.y) for of_level in cells]
         return by_level(averages[0]) if len(averages) == 1 else [a[:, level] for level, a in enumerate(averages)]
 
     @staticmethod
-    def _in_fixed_strata(stage: Stage, level: int, count: int) -> Traced:
-        return Cells.of(stage, _full_strata(stage, level, count), stage.weights * score_correction(stage)).average(
-            stage.y
-        )
+    def _in_fixed_strata(stage: Stage, level: int, count: int) -> Cells:
+        return Cells.of(stage, _full_strata(stage, level, count), stage.weights * score_correction(stage))
 
     @staticmethod
-    def _restratified(stage: Stage, level: int, count: int) -> np.ndarray:
+    def _restratified(stage: Stage, level: int, count: int) -> Cells:
         """Each bootstrap replicate cuts its own strata."""
         usable = ~stage.score.failed & (stage.target.sum(axis=1) > 0)
         strata = np.zeros(stage.weights.shape, dtype=np.intp)
         for replicate in np.flatnonzero(usable).tolist():
             strata[replicate] = _score_strata(stage, level, count, replicate)
-        return np.where(usable[:, None], Cells.of(stage, strata, stage.weights).average(stage.y), np.nan)
+        return Cells.of(stage, strata, np.where(usable[:, None], stage.weights, np.nan))
 
     def _by_level(self, stage: Stage) -> list[tuple[np.ndarray, Cells]]:
         """For each level, its strata and their cells in the full data."""

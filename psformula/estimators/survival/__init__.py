@@ -1,0 +1,1 @@
+"""Versions of the estimators for a time to event."""

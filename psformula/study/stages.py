@@ -1,0 +1,15 @@
+"""Which stage each kind of outcome needs."""
+
+from psformula.study.outcome import Outcome, Rate
+from psformula.study.rates import RateStage
+from psformula.study.stage import Stage
+from psformula.study.study import Study
+from psformula.study.survival.outcome import HazardRatio, Risk
+from psformula.study.survival.stage import HazardStage, RiskStage
+
+STAGES: dict[type, type[Stage]] = {Rate: RateStage, Risk: RiskStage, HazardRatio: HazardStage}
+
+
+def stage_of(study: Study, outcome: Outcome | None) -> Stage:
+    """That of the full data."""
+    return next((STAGES[kind] for kind in type(outcome).__mro__ if kind in STAGES), Stage)(study, outcome)

@@ -1,0 +1,58 @@
+"""A fitted Cox model: each row's relative hazard, and each arm's baseline."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from psformula.models.cox import baseline_jumps
+from psformula.numerics.autodiff import Traced, concatenate, exp, gather, running_totals
+from psformula.numerics.risk_sets import RiskSets
+from psformula.study.prediction import FittedRegression
+
+
+class Baseline(NamedTuple):
+    """A cumulative hazard that rises by `jumps`, of shape (R, times). `reached` has a 0 before their running totals."""
+
+    times: np.ndarray
+    jumps: Traced
+    reached: Traced
+
+    @classmethod
+    def of(cls, times: np.ndarray, jumps: Traced) -> "Baseline":
+        return cls(times, jumps, running_totals(concatenate([np.zeros((len(jumps), 1)), jumps], axis=1)))
+
+    def at(self, times: np.ndarray) -> Traced:
+        return gather(self.reached, np.searchsorted(self.times, times, "right"))
+
+    def before(self, times: np.ndarray) -> Traced:
+        return gather(self.reached, np.searchsorted(self.times, times, "left"))
+
+
+class Hazards:
+    """`strata` are the arms, or all rows as one."""
+
+    def __init__(self, regression: FittedRegression, weights: Traced, strata: list[tuple[slice, RiskSets]]) -> None:
+        self.regression, self._weights, self._strata = regression, weights, strata
+
+    @cached_property
+    def _index(self) -> Traced:
+        return self.regression.index()
+
+    @cached_property
+    def relative(self) -> Traced:
+        """At each row's own exposure."""
+        return exp(self._index)
+
+    def relative_at(self, level: int) -> Traced:
+        return exp(self.regression.index(level))
+
+    @cached_property
+    def _baselines(self) -> list[Baseline]:
+        return [
+            Baseline.of(sets.times, baseline_jumps(sets, self._weights[:, rows], self._index[:, rows]))
+            for rows, sets in self._strata
+        ]
+
+    def baseline(self, level: int) -> Baseline:
+        return self._baselines[min(level, len(self._strata) - 1)]
