@@ -18,7 +18,8 @@ from psformula.numerics.risk_sets import RiskSets
 from psformula.study.rows import Rows
 
 CENSORED, EVENT, COMPETING = 0, 1, 2
-Failure = Literal["event", "any event", "censoring"]
+#: "dropout" is censoring other than that of all who are left when follow-up ends.
+Failure = Literal["event", "any event", "censoring", "dropout"]
 _MEANS_CENSORED = re.compile(r"0|false|no|none|alive|(?:right[ -])?cens.*|no event|event[ -]free", re.IGNORECASE)
 
 
@@ -41,11 +42,16 @@ class FollowUp:
     def risk_sets(self, rows: slice, failure: Failure) -> RiskSets:
         """At one time, events come before censorings."""
         if (key := (rows.start, rows.stop, failure)) not in self._sets:
-            status, start = self.status[rows], None if self.start is None else self.start[rows]
-            fails = {"event": status == EVENT, "any event": status != CENSORED, "censoring": status == CENSORED}[
-                failure
-            ]
-            self._sets[key] = RiskSets(start, self.stop[rows], fails, ~fails if failure == "censoring" else None)
+            status, stop = self.status[rows], self.stop[rows]
+            censored = status == CENSORED
+            fails = {
+                "event": status == EVENT,
+                "any event": ~censored,
+                "censoring": censored,
+                "dropout": censored & (stop < stop.max()),
+            }
+            start, events_first = None if self.start is None else self.start[rows], failure in ("censoring", "dropout")
+            self._sets[key] = RiskSets(start, stop, fails[failure], ~censored if events_first else None)
         return self._sets[key]
 
     def known_until(self, rows: np.ndarray | slice) -> float:

@@ -35,9 +35,7 @@ class SurvivalStage(Stage):
 
         def no_solution(_: Any) -> PsformulaError:
             return PsformulaError(
-                f"A Cox model of the {'censoring' if failure == 'censoring' else 'outcome'} has no solution.",
-                "Its fit did not converge.",
-                "Use fewer terms.",
+                f"A Cox model of the {failure} has no solution.", "Its fit did not converge.", "Use fewer terms."
             )
 
         fit = self.fitter(corrected=False).fit(
@@ -50,7 +48,7 @@ class SurvivalStage(Stage):
     def hazards(self, failure: Failure) -> Hazards:
         """The Cox model of the event, or of censoring. A bare formula gives one for each arm."""
         if failure not in self._hazards:
-            models: OutcomeModels = self.outcome.models.of_censoring if failure == "censoring" else self.outcome.models
+            models: OutcomeModels = self.outcome.models if failure == "event" else self.outcome.models.of_censoring
             weights = self.restored(self.weights)
             self._hazards[failure] = self._cox(failure, models.implied, weights, models.is_bare, failure)
         return self._hazards[failure]
@@ -112,7 +110,7 @@ class RiskStage(SurvivalStage):
     @property
     def censoring_weights(self) -> Traced:
         """For a row whose state at the horizon is known, 1 over its chance of staying uncensored until it was."""
-        follow_up, time, model = self.outcome.follow_up, self.outcome.time, self.hazards("censoring")
+        follow_up, time, model = self.outcome.follow_up, self.outcome.time, self.hazards("dropout")
         until, arms = np.minimum(follow_up.stop, time), enumerate(self.study.exposure.arms)
         cumulative = concatenate([model.baseline(level).before(until[arm]) for level, arm in arms], axis=1)
         return exp(model.relative * cumulative) * ((follow_up.status != CENSORED) | (follow_up.stop >= time))

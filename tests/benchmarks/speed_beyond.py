@@ -1,0 +1,108 @@
+"""Time the further kinds of outcome and design beside their peers, for docs/speed.md.
+
+    python tests/benchmarks/speed_beyond.py [survival] ...
+
+It needs Rscript on the PATH, with the packages that each part names.
+"""
+
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import statsmodels.api as sm
+import statspai
+from numpy.testing import assert_allclose
+from publish import publish, table
+from speed import Problem, comparison, duration, timed
+
+import psformula as psf
+
+HEADERS = ["work", "peer", "ours", "theirs", "faster by", "target", "met"]
+
+
+def in_r(data, setup, work, runs=3):
+    """The best time of `work`, on the frame d, and the number that it gives."""
+    code = (
+        f"suppressMessages({{{setup}}}); d <- read.csv(commandArgs(TRUE)[1]); times <- c(); "
+        f'for (run in 1:{runs}) times[run] <- system.time(found <- {{{work}}})[["elapsed"]]; '
+        'cat(min(times), sprintf("%.12f", found))'
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(path := Path(folder) / "data.csv", index=False)
+        printed = subprocess.run(["Rscript", "-e", code, path], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return map(float, printed.split()[-2:])
+
+
+def peak_memory(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:,.0f} MB"
+
+
+def followed(n):
+    problem = Problem(n, 12)
+    data, rng = problem.data, np.random.default_rng(n)
+    time, censored = rng.exponential(np.exp(-0.4 * data["x0"] + 0.3 * data["z"])), rng.exponential(2, n)
+    problem.data = data[[*problem.names, "z"]].assign(time=np.minimum(time, censored), status=1 * (time < censored))
+    return problem, partial(problem.tidy, y="Surv(time, status)")
+
+
+def logit_and_cox(problem):
+    data = problem.data
+    score = sm.Logit(data["z"], sm.add_constant(data[problem.names])).fit(disp=False).predict()
+    weighted = data.assign(w=np.where(data["z"], 1 / score, 1 / (1 - score)))
+    return statspai.cox(data=weighted, duration="time", event="status", x=["z"], weights="w", robust="hc0")
+
+
+def survival():
+    """Needs survival and riskRegression."""
+    for n, target in ((5000, 2), (100_000, 4)):
+        problem, call = followed(n)
+        ours, found = timed(partial(call, estimators="ipw"))
+        cox = (
+            f"e <- fitted(glm(z ~ {problem.terms}, binomial, d)); d$w <- ifelse(d$z == 1, 1 / e, 1 / (1 - e)); "
+            "exp(coef(coxph(Surv(time, status) ~ z, d, weights = w, robust = TRUE)))"
+        )
+        theirs, answer = in_r(problem.data, "library(survival)", cox)
+        assert_allclose(found["estimate"][0], answer, rtol=1e-5)
+        yield comparison(f"IPW hazard ratio, {n:,} × 12", ours, "R's glm and coxph", theirs, target)
+        theirs = timed(partial(logit_and_cox, problem), least=1)[0]
+        yield comparison(f"IPW hazard ratio, {n:,} × 12", ours, "a logit and StatsPAI's cox", theirs, target)
+    for n, name, theirs_name, target in ((100_000, "regression", "GFORMULA", 50), (5000, "aipw", "AIPTW", 10)):
+        problem, call = followed(n)
+        formula = f"Surv(time, status) ~ z + {problem.terms}"
+        work = partial(psf.ate, f"z ~ {problem.terms}", formula, problem.data, estimators=name, times=1)
+        ours, found = timed(lambda work=work: work().tidy())
+        others = (
+            f", treatment = glm(z ~ {problem.terms}, binomial, d), "
+            f"censor = coxph(Surv(time, 1 - status) ~ z + {problem.terms}, d, x = TRUE)"
+        )
+        peer = (
+            f"d$z <- factor(d$z); ate(coxph({formula}, d, x = TRUE){others if name == 'aipw' else ', treatment = ~ z'}, "
+            f'data = d, times = 1, estimator = "{theirs_name}", verbose = FALSE)$diffRisk$estimate'
+        ).replace("treatment = ~ z", 'treatment = "z"')
+        theirs, answer = in_r(problem.data, "library(survival); library(riskRegression)", peer, runs=1)
+        assert abs(found["estimate"][0] - answer) < 0.1 * found["std_error"][0]
+        yield comparison(f"{name} risk, {n:,} × 12", ours, "riskRegression's ate", theirs, target)
+    problem, call = followed(100_000)
+    for name, work in {
+        "aipw risk": partial(call, estimators="aipw", times=1),
+        "aipw restricted mean": partial(call, estimators="aipw", times=1, measure="rmst"),
+        "whole curves by ipw": partial(call, estimators="ipw", call=psf.apo),
+    }.items():
+        yield [f"{name}, 100,000 × 12", "", f"{duration(timed(work)[0])}, {peak_memory(work)}", "", "", "", ""]
+
+
+PARTS = {"survival": survival}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for part in sys.argv[1:] or PARTS:
+        publish(f"speed-{part}", table(HEADERS, list(PARTS[part]()), left=2))
