@@ -15,6 +15,7 @@ from psformula.results.matched import MatchedSample
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
 from psformula.simulation import Simulation, simulate
+from psformula.study.request import Impute
 
 __version__ = "0.3.0"
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Table1",
     "compare",
     "CutFeedback",
+    "Impute",
     "Joint",
     "MatchedSample",
     "Matching",

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from psformula.analysis.comparison import SideBySide
+from psformula.analysis.entry import analyse
 from psformula.analysis.findings import Findings, tabulate
-from psformula.analysis.run import analyse
 from psformula.diagnostics import sensitivity
 from psformula.errors import is_number, label_of, require, require_choice, require_positive
 from psformula.estimators.catalogue import Choice
@@ -26,6 +26,7 @@ from psformula.study.request import (
     Inference,
     Link,
     Measure,
+    Missing,
     Request,
     Scale,
     Trim,
@@ -53,7 +54,9 @@ def ate(
     scores: Any = None,
     weights: str | None = None,
     cluster: str | None = None,
+    survey_strata: str | None = None,
     by: str | None = None,
+    missing: Missing | None = None,
     trim: Trim | None = None,
     labels: Mapping[Any, str] | None = None,
     inference: Inference = "auto",
@@ -73,7 +76,7 @@ def ate(
         ``"y ~ treat"`` only names the contrast: estimators that need an outcome model then cross the
         exposure with the propensity terms. With covariates, it is the outcome model as written.
     data : DataFrame
-        From pandas, polars or Arrow. It is never changed. Rows where a term has no value are dropped.
+        From pandas, polars or Arrow. It is never changed. A list of frames is of completed data sets, to be pooled.
     estimators : optional
         A name, a configured estimator, a list of these, a dict from row label to either, or ``"all"``.
     estimand : {"ATE", "ATT", "ATC", "ATO"}, default "ATE"
@@ -92,7 +95,7 @@ def ate(
         What is estimated at each of the `times`; the last is the restricted mean time.
     censoring : str, optional
         The right side of a model for being censored, such as ``"~ treat + age"``. ``"~ treat"`` means one model
-        for each arm, on the propensity terms.
+        for each arm, on the propensity terms. For other outcomes, it keeps the rows where the outcome is missing.
     link : {"logit", "probit", "cloglog"}, default "logit"
         Of a binary exposure's model.
     exposure : {"binary", "multi", "continuous"}, optional
@@ -109,6 +112,10 @@ def ate(
         a column each; for a dose, give its expected value. A dict such as ``{"drug": "p"}`` names their levels.
     weights, cluster, by : str, optional
         Columns of sampling weights, cluster labels and subgroups. `by` may be an expression, as in ``"I(age > 65)"``.
+    survey_strata : str, optional
+        A column of sampling strata, within which the clusters, or else the rows, were drawn.
+    missing : {"drop", "indicator", "impute"} or Impute, optional
+        What to do about gaps. By default their rows are dropped, unless that loses over half of the data.
     labels : dict, optional
         Display names for every table, plot and report: of columns, estimators, and levels such as ``"treat = 1"``.
     trim : (float, float) or "crump", optional
@@ -158,7 +165,9 @@ def apo(
     scores: Any = None,
     weights: str | None = None,
     cluster: str | None = None,
+    survey_strata: str | None = None,
     by: str | None = None,
+    missing: Missing | None = None,
     trim: Trim | None = None,
     labels: Mapping[Any, str] | None = None,
     inference: Inference = "auto",
@@ -198,9 +207,13 @@ def propensity(
     scores: Any = None,
     weights: str | None = None,
     cluster: str | None = None,
+    survey_strata: str | None = None,
     by: str | None = None,
+    missing: Missing | None = None,
     trim: Trim | None = None,
     labels: Mapping[Any, str] | None = None,
+    seed: int | None = None,
+    n_jobs: int | None = None,
 ) -> Propensity:
     """Fit the score without seeing the outcome, to check and repair it first. The options are those of `ate`.
 
@@ -213,6 +226,8 @@ def propensity(
     [0.28, -0.01]
     """
     options = {name: value for name, value in locals().items() if name not in ("formula", "data")}
+    for name in ("seed", "n_jobs") if missing in (None, "drop", "indicator") else ():
+        require(options[name] is None, name, options[name], 'it only with missing="impute", in a design')
     design = analyse(Request.checked(propensity=formula, **options), data, caller_names())
     require_known(labels or {}, [design])
     warn_of(design.notes)
@@ -293,6 +308,8 @@ def evalue(
 def _findings(propensity: Any, data: Any, caller: Mapping[str, Any], **options: Any) -> Findings:
     require(options["outcome"] is not None, "outcome", None, 'a formula such as "y ~ treat"')
     design = propensity._analysis if isinstance(propensity, Propensity) else None
+    if design is not None and design.completed and options["seed"] is None:
+        options["seed"] = design.plan.request.seed
     analysis = analyse(Request.checked(propensity=propensity, **options), data, caller, design)
     require_known(options["labels"] or {}, [analysis])
     return tabulate(analysis)

@@ -32,6 +32,7 @@ LEVELS = Limit(50, "exposure levels", 'Merge levels, or give a dose as numbers w
 SUBGROUPS = Limit(100, "subgroups", "Merge the values of `by` into fewer groups.")
 DOSES = Limit(500, "values in `at`", "Use a coarser grid.")
 TIMES = Limit(500, "values in `times`", "Use a coarser grid, or leave `times` out of apo() for the whole curves.")
+IMPUTATIONS = Limit(500, "imputations", "A few dozen are enough.")
 SEQUENCE = Limit(1_000_000, "values in a sequence", "Use a coarser step.")
 DRAWS = Limit(20_000_000, "stored draws (draws times rows of the table, or times coefficients)", "Ask for fewer draws.")
 PAIRS = Limit(20_000_000, "matched pairs to list", "Tied rows are all paired: use the weights instead.")

@@ -1,4 +1,4 @@
-"""Agreement with other software on times to event."""
+"""Agreement with other software on times to event and missing outcomes."""
 
 import json
 from functools import cache
@@ -30,10 +30,12 @@ def data_named(name):
     return data if name == "mgus2" else data[start >= 0]
 
 
-@pytest.mark.parametrize("record", [r for r in RECORDS if r["measure"] != "mean"], ids=lambda record: record["id"])
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["id"])
 def test_estimate_and_error(record):
     options = {"estimators": record["estimator"], "inference": "sandwich", "at": [record["level"]], **record["options"]}
     options |= {"estimand": record["estimand"], "exposure": record["exposure_type"], "censoring": record["censoring"]}
+    if record["measure"] == "mean":  # Regression needs no such model, but without one it would drop the rows.
+        options["censoring"] = record["censoring"] or "~ 1"
     if "replace" in options:
         options["estimators"] = psf.Matching(replace=options.pop("replace"))
     if record["quantity"] != "apo":

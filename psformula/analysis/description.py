@@ -1,13 +1,13 @@
 """Who was studied: a Table 1, and what each arm's outcomes show before any adjustment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from psformula.analysis import inspection
+from psformula.analysis import completed, inspection
 from psformula.analysis.run import Analysis, Part
 from psformula.data import ambiguity
 from psformula.data.cleaning import Values, clean
@@ -17,6 +17,7 @@ from psformula.errors import listing, require
 from psformula.estimators.base import Estimator, ImpliesWeights
 from psformula.formula.scope import Scope
 from psformula.formula.variables import with_gaps
+from psformula.study.gaps.indicators import indicator_of
 from psformula.study.stage import Stage
 
 
@@ -27,8 +28,15 @@ class Characteristics:
     table: pd.DataFrame
     analysis: Analysis
     estimator: Estimator
+    imputations: int = 0
 
 
+def _pooled(found: list[Characteristics]) -> Characteristics:
+    table = completed.averaged([each.table for each in found], inspection.by_column(found[0].analysis))
+    return replace(found[0], table=table, imputations=len(found))
+
+
+@completed.over_imputations(_pooled)
 @np.errstate(all="ignore")
 def table1(
     analysis: Analysis, extra: Any, median: Any, choice: Any, source: inspection.Source, caller: Mapping[str, Any]
@@ -37,7 +45,11 @@ def table1(
     whole = analysis.plan.study
     added = {} if extra is None else _extra_variables(extra, Scope(source(), caller), whole.rows.positions)
     factors = named_as_factors(whole.encoder, whole.terms)
-    own = {name: whole.rows.columns[name] for name in whole.terms.inputs}
+    unfilled = {name: values.take(whole.rows.positions) for name, values in whole.rows.unfilled.items()}
+    names = [name for name in whole.terms.inputs if name not in map(indicator_of, unfilled)]
+    own = {name: unfilled.get(name) or whole.rows.columns[name] for name in names}
+    table = analysis.plan.table
+    imputed = {name: clean(table.as_given().column(name), name).gaps() for name in table.filled}
     variables = {name: _categorical(values) if name in factors else values for name, values in own.items()} | added
     medians = list(variables) if median is True else [median] if isinstance(median, str) else median or []
     valid = isinstance(medians, list | tuple) and all(name in variables for name in medians)
@@ -45,7 +57,9 @@ def table1(
 
     def compute(part: Part, stage: Stage) -> pd.DataFrame:
         of_part = {name: values.take(stage.study.rows.numbers) for name, values in variables.items()}
-        return characteristics(stage, of_part, inspection.only(part).implied_weights(stage), medians)
+        were_gaps = {name: gaps[stage.study.positions] for name, gaps in imputed.items()}
+        weights = inspection.weights_of(inspection.only(part), stage)
+        return characteristics(stage, of_part, weights, medians, were_gaps)
 
     return Characteristics(inspection.stacked(analysis, compute), analysis, inspection.only(analysis.parts[0]))
 
@@ -79,6 +93,9 @@ def _extra_variables(extra: Any, scope: Scope, positions: np.ndarray) -> dict[st
 
 def arm_outcomes(part: Part) -> list[dict[str, float]]:
     """For each arm, its rows, then any events, then its mean, risk or rate."""
+    if part.completed:
+        by_arm = map(pd.DataFrame, zip(*map(arm_outcomes, part.completed), strict=True))
+        return [{key: round(v.mean()) if v.dtype.kind == "i" else v.mean() for key, v in arm.items()} for arm in by_arm]
     assert part.study is not None and part.outcome is not None
     weights = part.study.sampling.weights[0]
     return [{"rows": arm.stop - arm.start} | part.outcome.observed(arm, weights) for arm in part.study.exposure.arms]

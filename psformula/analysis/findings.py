@@ -58,6 +58,11 @@ class Row:
         return self.source.rows
 
     @property
+    def fmi(self) -> float:
+        """The fraction of missing information."""
+        return np.nan if self.source.missing_information is None else float(self.source.missing_information[self.place])
+
+    @property
     def time(self) -> float:
         horizon = None if self.part.outcome is None else self.part.outcome.horizon
         return np.nan if horizon is None else horizon
@@ -159,6 +164,7 @@ def tabulate(analysis: Analysis) -> Findings:
 def tidy(findings: Findings) -> pd.DataFrame:
     names = ["estimator", "estimand", "contrast", "level", "reference", *NUMBERS, "inference", "note"]
     names += ["marked", "n", "apo_level", "apo_reference", *["time"] * (findings.outcome.horizon is not None)]
+    names += ["fmi"] * bool(findings.analysis.completed)
     columns = {
         name: [getattr(row, name) for row in findings.rows]
         for name in names
@@ -198,7 +204,13 @@ def heterogeneity_tests(findings: Findings) -> pd.DataFrame:
             np.array([row.std_error for row in rows]),
         )
         by_cluster = [row.source.by_cluster[row.place] for row in rows if row.source.by_cluster is not None]
-        tests.append((*key[:2], *heterogeneity(values, errors, by_cluster), times[key[2]]))
+        tests.append(
+            (
+                *key[:2],
+                *heterogeneity(values, errors, by_cluster, findings.analysis.plan.study.sampling.df),
+                times[key[2]],
+            )
+        )
     table = pd.DataFrame(tests, columns=["estimator", "contrast", "statistic", "df", "p_value", "time"])
     return table.drop(columns=["time"] * (findings.outcome.horizon is None))
 
@@ -240,7 +252,7 @@ def _as_risk_ratio(row: Row, scale: str, conf_level: float) -> np.ndarray:
             ]
         )
         return sensitivity.difference_as_ratio(effects, reference, (pair @ estimate.covariance @ pair.T)[None])
-    y, weights = outcome.y[0], row.part.study.sampling.weights[0]
+    y, weights = outcome.y[0], outcome.among_seen(row.part.study.sampling.weights)[0]
     rare = np.average(y, weights=weights) < sensitivity.RARE
     return sensitivity.as_risk_ratio(
         effects, outcome.evalue_scale or scale, rare, float(np.cov(y, aweights=weights)) ** 0.5

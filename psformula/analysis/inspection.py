@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from psformula.analysis import completed
+from psformula.analysis.completed import over_imputations
 from psformula.analysis.run import Analysis, Part, comparison_notes
 from psformula.data.table import Table
-from psformula.diagnostics.balance import balance_table, statistics_for
+from psformula.diagnostics.balance import balance_table, is_imbalanced, statistics_for
 from psformula.diagnostics.covariates import covariates
 from psformula.diagnostics.overlap import overlap_table
 from psformula.diagnostics.strata import strata_table
@@ -22,6 +24,7 @@ from psformula.formula.expression import Expression
 from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side
 from psformula.formula.tokens import without_comments
+from psformula.inference.pooling import pooled_notes
 from psformula.notes import Note
 from psformula.study.stage import Stage
 from psformula.study.stages import stage_of
@@ -32,7 +35,28 @@ OWN_COLUMNS = {
     *("estimate", "std_error", "conf_low", "conf_high", "p_value", "risk_ratio", "evalue", "evalue_limit"),
     *("variable", "category", "mean_level", "mean_reference", "smd", "variance_ratio", "ks", "correlation"),
     *("imbalanced", "n", "ess", "max_weight", "max_share", "min_score", "max_score", "strata_of", "stratum", "cell"),
-    *("share", "mean", "row", "match", "row_position", "match_position", "distance", "name", "series", "marked"),
+    *(
+        "share",
+        "mean",
+        "row",
+        "match",
+        "row_position",
+        "match_position",
+        "distance",
+        "name",
+        "series",
+        "marked",
+        "fmi",
+        "imputation",
+        "sample",
+        "count",
+        "percent",
+        "sd",
+        "median",
+        "q1",
+        "q3",
+        "missing",
+    ),
 }
 #: Gives the table from which to read columns that the analysis did not use.
 Source = Callable[[], Table]
@@ -95,16 +119,22 @@ def with_one_weighting(analysis: Analysis, choice: Any, source: Source) -> Analy
     return _with_weights(analysis, choice, source, "estimator")
 
 
+def weights_of(estimator: Any, stage: Stage) -> np.ndarray:
+    """With those for missing outcomes, and without the sampling weights."""
+    return np.ravel(stage.followed(estimator.implied_weights(stage)))
+
+
 def _weightings(part: Part, stage: Stage) -> dict[str, np.ndarray]:
     failed = {label for label, estimate in part.estimates.items() if estimate.has_failed}
     usable = {label: e for label, e in part.estimators.items() if label not in failed and isinstance(e, ImpliesWeights)}
-    return {label: estimator.implied_weights(stage) for label, estimator in usable.items()}
+    return {label: weights_of(estimator, stage) for label, estimator in usable.items()}
 
 
 def only(part: Part) -> Any:
     return next(iter(part.estimators.values()))
 
 
+@over_imputations(completed.by_index)
 def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
     found = _by_row(analysis, lambda _, stage: stage.score.shown)
     return (
@@ -114,9 +144,10 @@ def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
     )
 
 
+@over_imputations(completed.by_index)
 def weights(analysis: Analysis, choice: Any, source: Source) -> pd.Series:
     analysis = with_one_weighting(analysis, choice, source)
-    return _by_row(analysis, lambda part, stage: only(part).implied_weights(stage))[0].rename("weight")
+    return _by_row(analysis, lambda part, stage: weights_of(only(part), stage))[0].rename("weight")
 
 
 @dataclass(frozen=True)
@@ -136,6 +167,14 @@ def extra_terms(extra: Any, scope: Scope) -> RightSide:
     return parse_right_side(text, lambda term: Expression.parse(term, scope))
 
 
+def _pooled_balance(found: list[BalanceTable]) -> BalanceTable:
+    table = completed.averaged([each.table for each in found], found[0].by)
+    return replace(
+        found[0], table=table.assign(imbalanced=is_imbalanced(table[found[0].measure], table.get("variance_ratio", 1)))
+    )
+
+
+@over_imputations(_pooled_balance)
 def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller: Mapping[str, Any]) -> BalanceTable:
     plan, added, scope = analysis.plan, None, None
     reference = plan.study.exposure.reference if plan.outcome is None else plan.outcome.contrasts.reference
@@ -179,6 +218,15 @@ class OverlapTable:
     matching: str | None
 
 
+def _pooled_overlap(found: list[OverlapTable]) -> OverlapTable:
+    table, arms = (
+        completed.averaged([each.table for each in found], found[0].by),
+        [arm for each in found for arm in each.arms],
+    )
+    return replace(found[0], table=table, arms=arms, notes=pooled_notes(each.notes for each in found))
+
+
+@over_imputations(_pooled_overlap)
 def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
     arms = []
 
@@ -210,12 +258,14 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
     )
 
 
+@over_imputations(completed.by_column)
 def strata(analysis: Analysis, choice: Any, source: Source) -> pd.DataFrame:
     analysis = _with_estimators(analysis, choice, source)
     require(isinstance(only(analysis.parts[0]), Stratifies), "estimator", choice, "one that stratifies")
     return stacked(analysis, lambda part, stage: strata_table(stage, only(part)))
 
 
+@over_imputations(lambda each: replace(each[0], completed=each))
 @np.errstate(all="ignore")
 def matched(analysis: Analysis, choice: Any, source: Source) -> Analysis:
     """The analysis with one matching estimator alone, and with that estimator's notes for its own."""
@@ -229,15 +279,18 @@ def matched(analysis: Analysis, choice: Any, source: Source) -> Analysis:
     return Analysis(replace(analysis.plan, notes=[]), parts)
 
 
+@over_imputations(completed.by_index)
 def matched_weights(analysis: Analysis) -> pd.Series:
     return _by_row(analysis, lambda part, stage: only(part).implied_weights(stage))[0].rename("weight")
 
 
-def matched_rows(analysis: Analysis, table: Table) -> pd.DataFrame:
+@over_imputations(completed.by_index)
+def matched_rows(analysis: Analysis, source: Source) -> pd.DataFrame:
     positions = _by_row(analysis, lambda _, stage: stage.study.positions)[0].to_numpy()
-    return table.to_pandas().iloc[positions[matched_weights(analysis).to_numpy() > 0]].copy()
+    return source().to_pandas().iloc[positions[matched_weights(analysis).to_numpy() > 0]].copy()
 
 
+@over_imputations(completed.by_column)
 def pairs(analysis: Analysis) -> pd.DataFrame:
     matcher = only(analysis.parts[0])
     require(isinstance(matcher, Pairs), "kernel", matcher.kernel, "no kernel, if pairs are wanted")

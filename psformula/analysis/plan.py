@@ -4,7 +4,7 @@ import re
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from psformula.data.cleaning import clean
 from psformula.data.table import Table
@@ -17,12 +17,13 @@ from psformula.formula.variables import with_gaps
 from psformula.notes import Note
 from psformula.study.contrasts import read_contrasts
 from psformula.study.exposure import read_exposure
+from psformula.study.gaps.indicators import add_indicators
 from psformula.study.nuisance import parametric_score
 from psformula.study.outcome import Outcome, read_outcome
-from psformula.study.request import USUAL_SCALE, Request
-from psformula.study.rows import read_rows
+from psformula.study.request import ROLES, USUAL_SCALE, Request
+from psformula.study.rows import Rows, read_rows
 from psformula.study.study import Study
-from psformula.study.supplied import read_scores, score_columns
+from psformula.study.supplied import ScoreColumn, read_scores, score_columns
 from psformula.study.survival.outcome import read_time_to_event
 
 
@@ -42,27 +43,52 @@ class Plan:
         return self.study.rows.table
 
 
+class Reading(NamedTuple):
+    """What a request's formulas and options name in a table, before any row is chosen."""
+
+    scope: Scope
+    formulas: Formulas
+    selection: Selection
+    roles: dict[str, str]
+    scores: list[ScoreColumn]
+    grouping: list[str]
+
+    @property
+    def score_names(self) -> list[str]:
+        return [column.source for column in self.scores if isinstance(column.source, str)]
+
+    @property
+    def taken(self) -> list[str]:
+        """The columns that options name."""
+        return [*self.roles.values(), *self.score_names, *self.grouping]
+
+    def rows(self, request: Request) -> tuple[Rows, list[Note]]:
+        return read_rows(
+            self.formulas, self.scope, self.roles, self.score_names, self.grouping, request.missing == "drop"
+        )
+
+
+def read_request(request: Request, table: Table, caller: Mapping[str, Any]) -> Reading:
+    scope, selection = Scope(table, caller), select(request.estimators)
+    estimators, by = selection.estimators.values(), _computed_subgroups(request.by, scope)
+    named = {role: name for role in ROLES if (name := getattr(request, role)) is not None}
+    roles = {role: by if by and role == "by" else _column(table, role, name) for role, name in named.items()}
+    scores = score_columns(request.scores, scope)
+    taken = [*roles.values(), *(column.source for column in scores if isinstance(column.source, str))]
+    score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
+    formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
+    grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
+    scope.computed_from += map(table.name_of, getattr(request.missing, "auxiliary", ()))
+    return Reading(scope, formulas, selection, roles, scores, grouping)
+
+
 def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None = None) -> Plan:
     """`caller` holds the script's variables. A `design` lends its own first."""
-    scope = Scope(table, ChainMap(design.borrowed, caller) if design else caller)  # type: ignore[arg-type]
-    selection = select(request.estimators)
-    estimators = selection.estimators.values()
-    named = {role: getattr(request, role) for role in ("weights", "cluster", "by")}
-    by = _computed_subgroups(request.by, scope)
-    roles = {
-        role: by if by and role == "by" else _column(table, role, name)
-        for role, name in named.items()
-        if name is not None
-    }
-    scores = score_columns(request.scores, scope)
-    score_names = [column.source for column in scores if isinstance(column.source, str)]
-    score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
-    formulas = Formulas(
-        request.propensity, request.outcome, request.censoring, score_terms, scope, [*roles.values(), *score_names]
-    )
-    grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
-    rows, row_notes = read_rows(formulas, scope, roles, score_names, grouping)
-    notes, outcome, terms = [*formulas.notes, *scope.notes, *row_notes], None, formulas.propensity_terms
+    reading = read_request(request, table, ChainMap(design.borrowed, caller) if design else caller)  # type: ignore[arg-type]
+    scope, formulas, selection, _, scores, _ = reading
+    filled = add_indicators(formulas, scope, reading.taken) if request.missing == "indicator" else []
+    rows, row_notes = reading.rows(request)
+    notes, outcome, terms = [*formulas.notes, *scope.notes, *row_notes, *filled], None, formulas.propensity_terms
 
     with rows.explaining_errors():
         exposure = read_exposure(formulas.written_exposure, rows, request, design.study.exposure if design else None)
@@ -84,6 +110,13 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
             else:
                 outcome, more = read_time_to_event(formulas.outcome, rows, request, exposure, contrasts)
             notes += more
+        if "survey_strata" in rows.roles:
+            require(
+                request.inference != "bayesian_bootstrap",
+                "inference",
+                request.inference,
+                '"bootstrap" with survey strata',
+            )
         study = Study(rows, exposure, target, terms, score_model)
     if design is not None and len(rows) != design.study.n:
         text = (

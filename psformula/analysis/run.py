@@ -1,6 +1,6 @@
 """Running a plan: the study of all its rows, or of each subgroup, screened and then estimated."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from psformula import limits
-from psformula.analysis.plan import Plan, make_plan
+from psformula.analysis.plan import Plan
 from psformula.analysis.unused import unused_by
-from psformula.data.table import Table
 from psformula.diagnostics.marks import impossible_average
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
 from psformula.errors import PsformulaError, label_of, listing
@@ -21,7 +20,6 @@ from psformula.inference.estimate import Estimate
 from psformula.inference.estimation import estimate_all
 from psformula.notes import Note
 from psformula.numerics.autodiff import trace
-from psformula.study.exposure import read_exposure
 from psformula.study.outcome import Outcome
 from psformula.study.request import Request
 from psformula.study.sampling import child_seed
@@ -47,6 +45,9 @@ class Part:
     #: For a time to event, `outcome` and `estimates` are those at the last horizon, and these at the others.
     earlier: tuple[tuple[Outcome, Mapping[str, Estimate]], ...] = ()
 
+    #: This subgroup in each completed data set, if there are several.
+    completed: Sequence["Part"] = ()
+
     def gives_averages(self, label: str) -> bool:
         return bool(self.outcome and self.outcome.has_averages and self.estimators[label].support.averages)
 
@@ -58,6 +59,8 @@ class Part:
 class Analysis:
     plan: Plan
     parts: list[Part]
+    #: The analysis of each completed data set, if this is their pooling.
+    completed: Sequence["Analysis"] = ()
 
     def stages(self) -> Iterator[tuple[Part, Stage]]:
         """The parts that could be analysed, each with its full data's stage."""
@@ -81,37 +84,6 @@ class Analysis:
         own = (n._replace(text=f"Where {p.where}: {n.text}") if p.where else n for p in self.parts for n in p.notes)
         failures = (Note("failure", " ".join(part.failure.args), warn=True) for part in self.parts if part.failure)
         return list(dict.fromkeys([*self.plan.notes, *own, *failures]))
-
-
-@np.errstate(all="ignore")
-def analyse(request: Request, data: Any, caller: Mapping[str, Any], design: Analysis | None = None) -> Analysis:
-    """A request with no outcome gives a design. One made from a `design` shares its fits, if it has the same rows."""
-    if design is None:
-        return run(make_plan(request, Table(data), caller))
-    earlier, own_data = design.plan, data is None or data is design.plan.table.source
-    table = earlier.table.as_it_is_now() if own_data else Table(data)
-    changes = None if own_data else table.changes_from(earlier.table)
-    plan = make_plan(request.over(earlier.request), table, caller, earlier)
-    same_rows = np.array_equal(plan.study.rows.positions, earlier.study.rows.positions)
-    if changes and plan.study.n == earlier.study.n:
-        plan.notes.append(
-            Note("rows", f"The score was refitted on `data`, which is not its design's. {changes}.", True)
-        )
-    return run(plan, design if same_rows and not changes and plan.request.shares_design_with(earlier.request) else None)
-
-
-@np.errstate(all="ignore")
-def retargeted(design: Analysis, estimand: str | None, focal: Any) -> Analysis:
-    """A design for another population."""
-    plan, whole = design.plan, design.plan.study
-    if estimand == plan.request.estimand and focal is None:
-        return design
-    request = Request.checked(
-        **vars(plan.request) | {"estimand": estimand, "focal": plan.request.focal if focal is None else focal}
-    )
-    exposure = read_exposure(plan.formulas.written_exposure, whole.rows, request, whole.exposure)
-    study = Study(whole.rows, exposure, exposure.target(request), whole.terms, whole.score_model)
-    return run(replace(plan, request=request, study=study))
 
 
 def run(plan: Plan, design: Analysis | None = None) -> Analysis:

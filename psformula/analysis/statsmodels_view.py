@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from psformula.analysis.completed import over_imputations
 from psformula.analysis.plan import Plan
 from psformula.analysis.run import Analysis
 from psformula.errors import PsformulaError
@@ -19,6 +20,7 @@ from psformula.study.stage import Stage
 from psformula.study.study import Study
 
 
+@over_imputations(list)
 @np.errstate(all="ignore")
 def by_subgroup(analysis: Analysis, build: Callable[[Plan, Stage], Any]) -> Any:
     models = {part.value: build(analysis.plan, stage) for part, stage in analysis.stages()}
@@ -39,11 +41,11 @@ def propensity_model(plan: Plan, stage: Stage) -> Any:
 
 def outcome_model(plan: Plan, stage: Stage) -> Any:
     outcome = stage.outcome
-    if not outcome.is_mean:
+    if not outcome.is_plain:
         raise PsformulaError(
-            "`outcome_model` is not supported for a time to event.",
-            "Its Cox models are not statsmodels results.",
-            "For their coefficients, fit the same terms with statsmodels' PHReg.",
+            "`outcome_model` is not supported for a time to event, or where outcomes are missing.",
+            "Those models are not statsmodels results.",
+            "For a Cox model use statsmodels' PHReg. With missing outcomes, it is the model without `censoring`.",
         )
     fitted = Linearisation(outcome.models.implied, stage.model.fit, outcome.family)
     return _glm(plan, stage.study, fitted, outcome.formula.offsets, stage.y[0], outcome.label)
@@ -77,7 +79,9 @@ def _finished(
         columns = regressors.observed.times(np.eye(regressors.observed.width))
         scores = np.concatenate([columns * residual for residual in residuals * study.sampling.weights])
         influence = bread @ study.sampling.by_unit(scores)
-        results.cov_params_default = np.atleast_2d(np.cov(influence)) * influence.shape[1]
+        results.cov_params_default = (
+            influence @ influence.T if study.sampling.df else np.atleast_2d(np.cov(influence)) * influence.shape[1]
+        )
         results.cov_type = "cluster" if study.sampling.clustered else "HC1"
     return results
 

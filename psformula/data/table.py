@@ -26,6 +26,9 @@ class Table:
     def __init__(self, data: Any) -> None:
         self.source = data
         self.kept: Sequence[str] = ()
+        #: If this is an imputation, the columns that it completed, and the table that had the gaps.
+        self.filled: Mapping[str, pd.Series] = {}
+        self.incomplete: Table | None = None
         if isinstance(data, pd.DataFrame):
             self.frame: Any = data.copy(deep=_EDITS_REACH_COPIES)
             self.index = self.frame.index
@@ -69,7 +72,16 @@ class Table:
         return name
 
     def column(self, name: str) -> pd.Series:
-        return self._at(self._positions[self.name_of(name)][0])
+        name = self.name_of(name)
+        return self.filled[name] if name in self.filled else self._at(self._positions[name][0])
+
+    def with_columns(self, filled: Mapping[str, pd.Series]) -> "Table":
+        table = self.keeping(self.kept)
+        table.filled, table.incomplete = {name: column.set_axis(self.index) for name, column in filled.items()}, self
+        return table
+
+    def as_given(self) -> "Table":
+        return self if self.incomplete is None else self.incomplete.keeping(self.kept)
 
     def _at(self, position: int) -> pd.Series:
         label = self.frame.columns[position]
@@ -88,9 +100,12 @@ class Table:
         return pd.Series(series.to_list(), dtype="Int64" if series.dtype == nw.Int64 else None)
 
     def to_pandas(self) -> pd.DataFrame:
-        if isinstance(self.frame, pd.DataFrame):
-            return self.frame
-        return pd.DataFrame({label: self._at(k) for k, label in enumerate(self.labels)})
+        is_pandas = isinstance(self.frame, pd.DataFrame)
+        frame = self.frame if is_pandas else pd.DataFrame({label: self._at(k) for k, label in enumerate(self.labels)})
+        frame = frame.copy() if self.filled else frame
+        for name, column in self.filled.items():
+            frame.isetitem(self._positions[name][0], column.array)
+        return frame
 
     def keeping(self, names: Sequence[str]) -> "Table":
         """This table, with `names` as the columns in use."""
@@ -101,11 +116,11 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the columns in use, and no way back to the user's frame."""
         table = Table(pd.DataFrame({name: self.column(name).array for name in self.kept}, self.index))
-        return vars(table) | {"source": None, "kept": self.kept}
+        return vars(table) | {"source": None, "kept": self.kept, "incomplete": self.incomplete and self.as_given()}
 
     def as_it_is_now(self) -> "Table":
         """The user's frame again, if it still has these rows and the columns in use."""
-        if self.source is None:
+        if self.source is None or self.incomplete is not None:
             return self
         table = Table(self.source).keeping(self.kept)
         if changes := table.changes_from(self):

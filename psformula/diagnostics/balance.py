@@ -62,6 +62,14 @@ class Weightings:
         return Summary(means, np.where(variances > 1e-12 * (high - low) ** 2, variances, 0), True)
 
 
+def is_imbalanced(measure: Any, variance_ratio: Any) -> Any:
+    return (
+        (np.abs(measure) > IMBALANCE)
+        | (variance_ratio > VARIANCE_RATIO_LIMIT)
+        | (variance_ratio < 1 / VARIANCE_RATIO_LIMIT)
+    )
+
+
 def _two_valued(data: np.ndarray, low: float, high: float) -> bool:
     return all(((part == low) | (part == high)).all() for part in (data[:50], data))
 
@@ -135,7 +143,7 @@ class _Differences:
             ratio, ks = variances[:, level] / variances[:, reference], self._ks(covariate.data)[:, :, None]
         one_sided = two_valued & ((variances[0, level] == 0) | (variances[0, reference] == 0)) & (np.abs(gaps[0]) > 0)
         note = np.where(spread == 0, "constant", np.where(one_sided, "seen in one arm only", ""))
-        flagged = (np.abs(smd) > IMBALANCE) | (np.abs(np.log(ratio)) > np.log(VARIANCE_RATIO_LIMIT))
+        flagged = is_imbalanced(smd, ratio)
         flagged |= one_sided & (spread > 0) & (ks > 1e-6)
         values = (means[:, level], means[:, reference], smd, ratio, ks, flagged, np.broadcast_to(note, gaps.shape))
         return dict(zip(self.columns, values, strict=True))

@@ -21,9 +21,16 @@ _YES = {"1", "true", "yes", "y"}
 
 
 def characteristics(
-    stage: Stage, variables: Mapping[str, Values], balancing: np.ndarray, medians: Container[str]
+    stage: Stage,
+    variables: Mapping[str, Values],
+    balancing: np.ndarray,
+    medians: Container[str],
+    imputed: Mapping[str, np.ndarray],
 ) -> pd.DataFrame:
-    """`variables` are in the data's order, and may have gaps. Each is described among the rows that have it."""
+    """`variables` are in the data's order, and may have gaps. Each is described among the rows that have it.
+
+    The gaps that were `imputed`, in the study's order, count as missing too.
+    """
     study, sets = stage.study, [np.ones(stage.study.n), balancing]
     statistics = statistics_for(study.exposure)
     complete, lines = statistics(stage, sets, 0), list[dict[str, Any]]()
@@ -39,6 +46,7 @@ def characteristics(
             for a, (level, arm) in enumerate(zip(study.exposure.levels or [np.nan], study.exposure.arms, strict=True)):
                 used = weights[arm] > 0
                 n, missing = int(used.sum()), int((used & ~known[arm]).sum())
+                filled_in = int((used & imputed[name][arm]).sum()) if name in imputed else 0
                 for c, category in shown.items():
                     line = {"sample": sample, "variable": name, "category": category, "level": level, "n": n}
                     if covariate.categories:
@@ -47,7 +55,7 @@ def characteristics(
                         line |= {"mean": means[s, a, c], "sd": np.sqrt(variances[s, a, c])}
                     if name in medians and not covariate.categories:
                         line.update(_quartiles(covariate.data[arm], own.weightings.shares[s, arm]))
-                    lines.append(line | {statistics.measure: imbalance[c], "missing": missing})
+                    lines.append(line | {statistics.measure: imbalance[c], "missing": missing + filled_in})
     return pd.DataFrame(lines, columns=[*COLUMNS, statistics.measure, "missing"])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from psformula.diagnostics.balance import IMBALANCE, worst_imbalance
 from psformula.diagnostics.marks import Mark, score_marks
 from psformula.errors import counted
+from psformula.models.families import LOGIT
 from psformula.models.scores import effective_size
 from psformula.notes import Note
 from psformula.numerics.autodiff import raw
@@ -34,7 +35,7 @@ def screen(stage: Stage, weighs: bool) -> Screen:
     """Refuse data without overlap. `weighs` says that some row divides by the score."""
     separation = check_positivity(stage.score, stage.study)
     found = _overlap(stage.score, stage, weighs)
-    balance = balance_note(stage, raw(stage.balancing)[0], "weighting") if weighs else []
+    balance = balance_note(stage, raw(stage.followed(stage.balancing))[0], "weighting") if weighs else []
     return Screen((*separation, *found.notes, *balance), (*found.marks, *score_marks(stage.score, stage)))
 
 
@@ -55,7 +56,7 @@ def _overlap(score: Score, stage: Stage, weighs: bool) -> Screen:
 
 @_overlap.register
 def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
-    case, effective = stage.study.sampling.weights[0], effective_size(raw(stage.balanced_weights)[0])
+    case, effective = stage.study.sampling.weights[0], effective_size(raw(stage.followed(stage.balanced_weights))[0])
     explained = max(1 - raw(score.conditional.variance).item() / np.cov(score.doses, aweights=case, ddof=0), 0)
     # The normal model's E[w²] is (1 - R²) / sqrt(1 - 4R²), and infinite from R² = 1/4.
     expected = effective_size(case) * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
@@ -72,7 +73,7 @@ def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
 
 @_overlap.register
 def _(score: LevelScore, stage: Stage, weighs: bool) -> Screen:
-    exposure, combined = score.exposure, raw(stage.balanced_weights)[0]
+    exposure, combined = score.exposure, raw(stage.followed(stage.balanced_weights))[0]
     effective = np.array([effective_size(combined[arm]) for arm in exposure.arms])
     by_arm = (
         f"{effective[k]:,.0f} of {rows:,} at {exposure.describe(k)}" for k, rows in enumerate(exposure.counts[:6])
@@ -99,6 +100,14 @@ def _shares_of_needed(score: LevelScore, stage: Stage, focal: int | None) -> np.
     """Each arm's expected effective size, over what it needs, if the population is `focal`'s arm or all rows."""
     counts, chances = score.exposure.counts, [raw(p)[0] for p in score.probabilities]
     tilted = stage.study.sampling.weights[0] * (1 if focal is None else chances[focal])
+    if stage.outcome is not None and stage.outcome.seen is not None:
+        seen, fitted = stage.outcome.seen[0], stage.observation.fit.coef
+        counts = np.add.reduceat(seen, score.exposure.bounds[:-1])
+        model = stage.outcome.models.of_censoring.implied
+        views = (model.at(level) if model.by_level else model.observed for level in range(len(chances)))
+        chances = [
+            chance * LOGIT.inverse(view.times(raw(fitted))[0]) for chance, view in zip(chances, views, strict=True)
+        ]
     squares, population = tilted * tilted, stage.study.n if focal is None else counts[focal]
     expected = np.array([tilted.sum() ** 2 / (squares / chance).sum() for chance in chances])
     return expected / [_needed(min(rows, population)) for rows in counts]
@@ -119,7 +128,9 @@ def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]
 def sample_notes(stage: Stage) -> list[Note]:
     sampling = stage.study.sampling
     text = f"Only {sampling.unit_count} clusters: with so few, the intervals are approximate at best."
-    few_clusters = [Note("interval", text, warn=True)] * (sampling.clustered and sampling.unit_count < FEW_CLUSTERS)
+    few_clusters = [Note("interval", text, warn=True)] * (
+        sampling.clustered and sampling.unit_count < FEW_CLUSTERS and not sampling.df
+    )
     return few_clusters + _exposure_notes(stage.study.exposure, stage)
 
 

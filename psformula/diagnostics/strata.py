@@ -30,7 +30,7 @@ def strata_table(stage: Stage, estimator: Stratifies) -> pd.DataFrame:
                 "max_score": np.repeat(ranges["max"].to_numpy(), levels),
             }
         )
-        if stage.outcome is not None and stage.outcome.is_mean:
+        if stage.outcome is not None and stage.outcome.is_plain:
             table["mean"] = np.where(table["n"] > 0, stage.estimate(partial(_cell_means, cells))[0], np.nan)
         if (labels := estimator.cell_labels(stage)) is not None:
             table.insert(1, "cell", np.repeat(labels, levels))

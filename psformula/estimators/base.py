@@ -43,6 +43,8 @@ class Support:
     needs_overlap: bool = True
     #: How it comes to weight rows by their inverse scores, if it does: by dividing, balancing or comparing like rows.
     weighting: Literal["inverse", "balancing", "like rows"] | None = None
+    #: Whether it takes rows whose outcome is missing.
+    gaps: bool = True
     #: Whether it needs a dose's density, and not only its mean.
     needs_density: bool = False
     #: Whether it estimates average potential outcomes, and not only their contrasts.
@@ -112,6 +114,8 @@ class Estimator:
             return "its error is not defined with sampling weights or clusters"
         if not is_supported:
             return f"it is not defined for a {outcome.name} outcome"
+        if outcome is not None and outcome.seen is not None and not support.gaps:
+            return "it does not support missing outcomes"
         if outcome is not None and outcome.formula.terms.offsets and not support.reads_covariates:
             return "it has no outcome model to hold the offset, which is not one of person-time"
         return None
@@ -121,7 +125,7 @@ class Estimator:
         return None
 
     def models_censoring(self, stage: Stage) -> bool:
-        return False
+        return stage.outcome.seen is not None and self.support.score
 
     def means(self, stage: Stage) -> list[Traced]:
         raise NotImplementedError
@@ -192,6 +196,8 @@ class Asked(NamedTuple):
     seed: int
     #: Whether the data are too thin for large-sample refinements of an error.
     thin: bool = False
+    #: Whether the outcome stands in, to first order, for one that is no plain mean.
+    linearised: bool = False
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class BayesianRegression(OwnVariance):
         default=False,
         inference=("posterior", "bayesian_bootstrap"),
         survey=False,
+        gaps=False,
         model="written",
     )
     citation = "Stephens, Nobre, Moodie and Schmidt 2023"

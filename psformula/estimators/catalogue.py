@@ -27,7 +27,6 @@ from psformula.estimators.regression import Naive, Regression
 from psformula.estimators.score_regression import PSRegression
 from psformula.estimators.strata.exact import Exact
 from psformula.estimators.strata.stratification import LevelStrata, MultiValuedStrata, Stratification
-from psformula.estimators.survival.matching import MultiValuedMatchedCurves
 from psformula.estimators.survival.modelled import CensoredAIPW, CoxStandardisation
 from psformula.estimators.weighting import IPW, HorvitzThompson
 from psformula.notes import Note
@@ -63,14 +62,7 @@ VERSIONS: dict[type, tuple[type, ...]] = {
     Naive: (Naive, NaiveCurve),
     Regression: (Regression, RegressionCurve, CoxStandardisation),
     Stratification: (LevelStrata, MultiValuedStrata, DoseStrata),
-    Matching: (
-        NearestMatching,
-        MultiValuedMatching,
-        MultiValuedMatchedCurves,
-        GreedyMatching,
-        KernelMatching,
-        DoseMatching,
-    ),
+    Matching: (NearestMatching, MultiValuedMatching, GreedyMatching, KernelMatching, DoseMatching),
     PSRegression: (PSRegression, MeanScoreRegression, DensityScoreRegression),
     GEstimation: (GEstimation, DoseGEstimation),
     IPW: (IPW, HorvitzThompson, IPWCurve),

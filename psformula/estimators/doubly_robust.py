@@ -19,7 +19,7 @@ TMLE_BOUND = 0.0005
 
 def _augmented(stage: Stage, predictions: list[Traced], fitted: Traced) -> list[Traced]:
     residual = stage.y - fitted
-    correction = stage.arm_totals(stage.balanced_weights * residual) / total(stage.target)[:, None]
+    correction = stage.arm_totals(stage.followed(stage.balanced_weights) * residual) / total(stage.target)[:, None]
     return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(predictions)]
 
 

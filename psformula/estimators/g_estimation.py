@@ -42,6 +42,7 @@ class GEstimation(Estimator):
 
     def means(self, stage: Stage) -> list[Traced]:
         """Instrumental variables: each column in the exposure, less its expectation, instruments itself."""
+        stage = stage.of_those_seen()
         model = stage.outcome.models.written
         design, y = model.observed, stage.y - (0 if model.offset is None else model.offset)
         places = [k for k, column in enumerate(model.columns) if column.uses_exposure and model.kept[k]]

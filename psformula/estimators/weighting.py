@@ -102,7 +102,9 @@ class HorvitzThompson(IPW):
         return not self.normalize
 
     def means(self, stage: Stage) -> list[Traced]:
-        return by_level(stage.arm_totals(self.case_weights(stage) * stage.y) / total(stage.target)[:, None])
+        return by_level(
+            stage.arm_totals(stage.followed(self.case_weights(stage)) * stage.y) / total(stage.target)[:, None]
+        )
 
     def baseline(self, stage: Stage) -> list[Traced] | None:
         return [0.0] * len(stage.outcome.points) if self.truncate is None else None

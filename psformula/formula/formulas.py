@@ -1,7 +1,7 @@
 """The two formulas, parsed together and checked against each other."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from psformula.errors import PsformulaError, require
@@ -132,6 +132,24 @@ class Formulas:
                 surv,
                 censoring_terms,
                 censoring_text,
+            )
+
+    def covariates_to_fill(self, taken: Sequence[str]) -> list[str]:
+        """The columns of the terms. Not those `taken` by an option, nor those whose gaps a term reads itself."""
+        terms = [expression for side in self.right_sides for term in side.terms for expression in term]
+        offsets = [offset for side in self.right_sides for offset in side.offsets]
+        others = [self.exposure, *self.responses, *offsets, *(term for term in terms if term.decides_its_gaps)]
+        spared = {*taken, *(name for expression in others for name in expression.columns)}
+        return list(dict.fromkeys(name for term in terms for name in term.columns if name not in spared))
+
+    def change_right_sides(self, change: Callable[[RightSide], RightSide]) -> None:
+        self.right_sides = list(map(change, self.right_sides))
+        self.propensity_terms = self.right_sides[0]
+        if self.outcome is not None:
+            censoring = self.outcome.censoring and change(self.outcome.censoring)
+            score_terms = {text: change(side) for text, side in self.outcome.score_terms.items()}
+            self.outcome = replace(
+                self.outcome, terms=self.right_sides[1], censoring=censoring, score_terms=score_terms
             )
 
     def _check_sides(self) -> None:

@@ -81,6 +81,8 @@ class Scope:
         self.vectors: dict[str, pd.Series] = {}
         #: The columns that `vectors` were computed from.
         self.computed_from: list[str] = []
+        #: The columns whose gaps have been filled in, as they were.
+        self.unfilled: dict[str, Any] = {}
         self.notes: list[Note] = []
 
     def column(self, name: str) -> Input:

@@ -45,6 +45,14 @@ class Automatic:
         # Satterthwaite's again. The 3 is the fourth moment of a normal variable.
         return np.fmin(design, 3 * squares.sum(axis=1) ** 2 / np.square(squares).sum(axis=1))
 
+    @cached_property
+    def survey_df(self) -> int | None:
+        """The design's, unless an arm lies in fewer of its clusters."""
+        sampling = self.stage.study.sampling
+        return sampling.df and max(
+            min(sampling.df, *(sampling.units_in(arm) - 1 for arm in self.stage.study.exposure.arms)), 1
+        )
+
     def _design_df(self, estimator: Estimator) -> np.ndarray:
         return np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
 

@@ -43,6 +43,8 @@ class Estimate:
     #: What made its error, in words, where its `kind` does not say enough.
     source: str = ""
     failure: PsformulaError | None = None
+    #: If it is pooled over imputations, each comparison's fraction of missing information.
+    missing_information: np.ndarray | None = None
     #: How many rows are behind it.
     rows: int = 0
     #: Whether the error includes the variance that the sample missed.
@@ -72,7 +74,7 @@ class Estimate:
 
     @property
     def inference(self) -> str:
-        return "widened_" * self.widened + self.method
+        return "pooled_" * (self.missing_information is not None) + "widened_" * self.widened + self.method
 
     @property
     def method(self) -> str:
@@ -99,7 +101,7 @@ class Estimate:
 
     def interval(self, level: float) -> Interval:
         found = self._from_errors(level)
-        if self.draws is not None and self.is_drawn and np.isfinite(self.errors).any():
+        if self.draws is not None and self.is_drawn and self.df is None and np.isfinite(self.errors).any():
             found = _percentiles(self.draws[np.isfinite(self.draws[:, 0])], level)
         return Interval(self.errors, *np.where(np.isnan(self.errors), np.nan, found))
 

@@ -98,19 +98,22 @@ def _estimate(
     kind, estimate, influence = asked if valid else estimator.support.inference[0], None, np.empty(0)
     if isinstance(estimator, OwnVariance):
         thin = request.inference not in ("sandwich", "naive") and automatic.is_thin(estimator)
-        estimate = own_estimate(estimator, stage.full, Asked(kind, request.draw_count, request.seed, thin))
+        estimate = own_estimate(
+            estimator, stage.full, Asked(kind, request.draw_count, request.seed, thin, not stage.outcome.is_plain)
+        )
     elif (
         isinstance(estimator, Conventional)
         and kind == "naive"
         and stage.study.sampling.is_simple
-        and stage.outcome.is_mean
+        and stage.outcome.is_plain
     ):
         estimate = conventional(estimator, stage.full)
     if estimate is None:
-        thin = auto and kind == "sandwich" and automatic.is_thin(estimator)
+        design_df = stage.study.sampling.df
+        thin = auto and kind == "sandwich" and design_df is None and automatic.is_thin(estimator)
         kind, traced = ("bell_mccaffrey", automatic.corrected) if thin else (kind, stage)
         estimate, influence = sandwich(estimator, traced, kind, auto and automatic.lacks_events(estimator))
-        estimate.df = automatic.df(estimator, influence) if thin else None
+        estimate.df = automatic.df(estimator, influence) if thin else automatic.survey_df if auto else design_df
         if kind not in RESAMPLING and not np.isfinite(estimate.errors).all():
             estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
     remarks = estimator.remarks(stage)

@@ -16,7 +16,9 @@ class Information:
 
     def __init__(self, stage: Stage, weighted: bool) -> None:
         self.stage, self.arms = stage, stage.study.exposure.arms
-        self.weights = raw(stage.balanced_weights if weighted else stage.weights)[0]
+        self.weights = raw(
+            stage.followed(stage.balanced_weights) if weighted else stage.outcome.among_seen(stage.weights)
+        )[0]
 
     @cached_property
     def effective_rows(self) -> float:

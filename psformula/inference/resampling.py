@@ -53,7 +53,7 @@ class Replicates:
     def weights(self, first: int) -> np.ndarray:
         numbers, sampling = np.arange(first, min(first + self.block, self.count)), self.stage.study.sampling
         if self.groups is not None:
-            return sampling.case_weights(self.groups != numbers[:, None])
+            return sampling.jackknife(self.groups, numbers)
         return sampling.bootstrap(len(numbers), np.random.default_rng([self.seed, first]), self.kind != "bootstrap")
 
     def draws(self, estimators: Sequence[Estimator], n_jobs: int | None) -> np.ndarray:
@@ -86,11 +86,11 @@ class Replicates:
         """Give `estimate` the error of its `draws`."""
         if self.groups is None:
             estimate.use_draws(draws)
+            estimate.df = self.stage.study.sampling.df
             return
         estimate.draws, failed = draws, ~np.isfinite(draws).all(axis=1)
         if failed.any():
             draws = np.where(failed[:, None], estimate.draws_to_first_order, draws)
             text = f"{failed.sum():,} of {len(draws):,} jackknife replicates failed; first-order values stand in."
             estimate.notes.append(Note("interval", text, warn=failed.mean() > 0.05))
-        estimate.df = self.stage.study.sampling.jackknife_df(len(draws))
-        estimate.errors = np.sqrt(len(draws) - 1) * draws.std(axis=0)
+        estimate.errors, estimate.df = self.stage.study.sampling.jackknife_errors(draws)

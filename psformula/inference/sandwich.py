@@ -10,6 +10,7 @@ from psformula.estimators.base import Asked, Conventional, Estimator, OwnInferen
 from psformula.inference.contrasts import compare, plain_values, values_and_slopes
 from psformula.inference.estimate import Estimate
 from psformula.models.fitting import Fit
+from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, attach, gradient, trace
 from psformula.study.fitter import Fitter, Store
 from psformula.study.stage import Stage
@@ -83,7 +84,10 @@ def own_estimate(estimator: OwnVariance, stage: Stage, asked: Asked) -> Estimate
     if (found := own(stage)) is None:
         return None
     linear, measure = stage.as_mean(lambda of: own(of).means, lambda: estimator.implied_weights(stage))  # type: ignore[attr-defined]
-    return _from_own(stage, found) if measure is None else _from_own(stage, own(linear), measure)
+    estimate = _from_own(stage, found) if measure is None else _from_own(stage, own(linear), measure)
+    if estimator.models_censoring(stage):
+        estimate.notes.append(Note("interval", "Its error takes the model for `censoring` as known, and so errs wide."))
+    return estimate
 
 
 def _from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) -> Estimate:

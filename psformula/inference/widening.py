@@ -36,7 +36,11 @@ WIDENED = "The interval is widened for rare, heavily weighted rows, whose varian
 def widen(stage: Stage, estimates: Sequence[tuple[Estimator, Estimate]]) -> None:
     """Add the missed variance to each error that needs it."""
     candidates = [(e, found) for e, found in estimates if isinstance(e, Widenable) and (found.errors > 0).all()]
-    applies = isinstance(stage.study.exposure, Levels) and isinstance(stage.outcome, Quantity | Event)
+    applies = (
+        isinstance(stage.study.exposure, Levels)
+        and isinstance(stage.outcome, Quantity | Event)
+        and stage.outcome.is_plain
+    )
     if (
         not (candidates and applies)
         or stage.study.target.overlap

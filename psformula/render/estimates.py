@@ -21,6 +21,10 @@ def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document
     plan, table = findings.analysis.plan, EstimatesTable(findings, labels, width)
     grids = [*arms_grid(findings, labels), *table.grids()]
     notes = [*table.footnotes, *map(str, findings.analysis.notes)]
+    if findings.analysis.completed:
+        notes.append(
+            "FMI, the fraction of missing information, is the share of a row's variance that is due to the gaps."
+        )
     if plan.request.inference == "naive":
         notes.append('Note: inference="naive" treats the score as known. It is for teaching and comparison.')
     if findings.scale and (by := plan.study.rows.roles.get("by")):

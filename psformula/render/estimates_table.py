@@ -72,6 +72,7 @@ class EstimatesTable:
             ("SE" if self.scale in (None, "difference") else "SE(log)", "r", lambda row: self.number(row.std_error)),
             (self.interval_name, "r", self._interval),
             *[("p", "r", lambda row: p_text(row.p_value))] * bool(self.scale),
+            *[("FMI", "r", lambda row: fixed(row.fmi, 2))] * bool(self.analysis.completed),
             ("inference", "l", lambda row: row.inference),
             *[("note", "l", self._marks)] * bool(self.footnotes),
         ]

@@ -5,6 +5,7 @@ import numpy as np
 from psformula.analysis.findings import Findings
 from psformula.analysis.run import Analysis
 from psformula.errors import label_of
+from psformula.estimators.base import BOOTSTRAPS
 from psformula.render.labels import Labels
 from psformula.study.outcome import Outcome
 from psformula.study.selection import gaps_text
@@ -33,6 +34,8 @@ def estimand_text(analysis: Analysis, labels: Labels) -> str:
     population = "all rows" if target.focal is None else f"the rows with {arm_names(analysis, labels)[target.focal]}"
     if target.overlap:
         population = "the overlap population, those who could well have had any exposure"
+    if (rows := analysis.plan.study.rows).gaps:
+        population = population.replace("all rows", "the rows") + f", among the {len(rows):,} with complete data"
     return f"{target.name}, averaged over {population}"
 
 
@@ -50,9 +53,21 @@ def sample_header(analysis: Analysis, labels: Labels, with_arms: bool = True) ->
     header = [("Rows", "; ".join(filter(None, [used, arms]))), ("Estimand", estimand_text(analysis, labels))]
     if study.sampling.weighted:
         header.append(("Weights", f"sampling weights {study.rows.roles['weights']}"))
-    if study.sampling.clustered:
+    if study.rows.survey is not None:
+        header.append(("Survey", survey_text(analysis, labels)))
+    elif study.sampling.clustered:
         header.append(("Clusters", f"{study.sampling.unit_count:,}, by {study.rows.roles['cluster']}"))
+    if analysis.completed:
+        header.append(("Imputed", f"{len(analysis.completed)} completed data sets, pooled"))
     return header
+
+
+def survey_text(analysis: Analysis, labels: Labels) -> str:
+    rows = analysis.plan.study.rows
+    assert rows.survey is not None
+    units = f"clusters ({labels(rows.roles['cluster'])})" if "cluster" in rows.roles else "rows"
+    strata = f"{len(rows.survey.sizes):,} strata ({labels(rows.roles['survey_strata'])})"
+    return f"{len(rows.survey.strata):,} {units} in {strata}, with {rows.survey.df:,} degrees of freedom"
 
 
 def score_line(analysis: Analysis) -> tuple[str, str]:
@@ -89,6 +104,6 @@ def result_header(findings: Findings, labels: Labels) -> Header:
     if censoring := censoring_model(findings):
         header.append(("Censoring", censoring))
     header += sample_header(analysis, labels, with_arms=False)
-    if any(row.source.is_drawn for row in findings.rows):
+    if any(row.source.kind in (*BOOTSTRAPS, "posterior") for row in findings.rows):
         header.append(("Draws", f"{request.draw_count:,}, with seed {request.seed}"))
     return header

@@ -9,7 +9,7 @@ from psformula.analysis.run import Analysis
 from psformula.errors import counted
 from psformula.estimators.base import Estimator
 from psformula.inference.estimate import Estimate
-from psformula.render.header import arm_counts, arm_names, censoring_model, implied_model, quantity
+from psformula.render.header import arm_counts, arm_names, censoring_model, implied_model, quantity, survey_text
 from psformula.render.labels import Labels
 from psformula.render.references import REFERENCES
 
@@ -40,7 +40,18 @@ def joined(items: Iterable[str], separator: str = ", ") -> str:
 
 
 def methods(result: Findings, labels: Labels) -> str:
-    sentences = (_rows, _score, _estimand, _estimators, _outcome_model, _censoring, _sampling, _intervals, _checks)
+    sentences = (
+        _rows,
+        _gaps,
+        _score,
+        _estimand,
+        _estimators,
+        _outcome_model,
+        _censoring,
+        _sampling,
+        _intervals,
+        _checks,
+    )
     return " ".join(sentence for part in sentences for sentence in part(result, labels))
 
 
@@ -78,6 +89,27 @@ def _rows(result: Findings, labels: Labels) -> Iterator[str]:
         yield f"The data held {counted(total, 'observation')}{arms}."
 
 
+def _gaps(result: Findings, labels: Labels) -> Iterator[str]:
+    analysis, plan = result.analysis, result.analysis.plan
+    if unfilled := plan.study.rows.unfilled:
+        yield f"Missing values of {joined(map(labels, unfilled))} were given a constant and an indicator."
+    if plan.table.filled:
+        auxiliary = f", with {joined(map(labels, plan.request.missing.auxiliary))}" * bool(
+            plan.request.missing.auxiliary
+        )
+        yield (
+            f"Missing values of {joined(map(labels, plan.table.filled))} were imputed by chained equations"
+            f"{' within each arm' * bool(plan.study.exposure.levels)}, by predictive mean matching for numbers and "
+            f"logistic models for categories, from the covariates and the outcome{auxiliary} (van Buuren and "
+            "Groothuis-Oudshoorn 2011)."
+        )
+    if analysis.completed:
+        yield (
+            f"Each of {len(analysis.completed)} completed data sets was analysed alone, and the results were pooled by "
+            "Rubin's rules (Barnard and Rubin 1999)."
+        )
+
+
 def _score(result: Findings, labels: Labels) -> Iterator[str]:
     analysis, study = result.analysis, result.analysis.plan.study
     terms = joined(
@@ -112,6 +144,7 @@ def _estimand(result: Findings, labels: Labels) -> Iterator[str]:
     analysis, outcome, target = result.analysis, result.outcome, result.analysis.plan.study.target
     focal = "" if target.focal is None else arm_names(analysis, labels)[target.focal]
     estimand = _ESTIMANDS[target.name].format(focal=focal)
+    estimand = estimand.replace("whole sample", "sample that was left") if exclusions(analysis) else estimand
     if result.scale is None:
         estimand = estimand.replace("treatment effect", "potential outcome").rpartition(" (")[0]
     exposure = analysis.plan.study.exposure.label
@@ -175,7 +208,12 @@ def _censoring(result: Findings, labels: Labels) -> Iterator[str]:
         yield from filter(None, [result.outcome.weighted_prose])
     if model := censoring_model(result):
         users = joined(e.title or e.name for e in part.estimators.values() if e.models_censoring(stage))
-        yield f"For {users}, censoring was modelled by {model}."
+        what = (
+            "censoring"
+            if result.outcome.seen is None
+            else "the chance that the outcome was observed, whose inverse was a weight,"
+        )
+        yield f"For {users}, {what} was modelled by {model}."
 
 
 def _sampling(result: Findings, labels: Labels) -> Iterator[str]:
@@ -183,7 +221,9 @@ def _sampling(result: Findings, labels: Labels) -> Iterator[str]:
     roles = {role: labels.term(name) for role, name in study.rows.roles.items()}
     if "weights" in roles:
         yield f"Sampling weights ({roles['weights']}) entered every fit and mean."
-    if "cluster" in roles:
+    if "survey_strata" in roles:
+        yield f"Errors follow the survey's design of {survey_text(result.analysis, labels)}."
+    elif "cluster" in roles:
         yield f"Errors allow for dependence within {study.sampling.unit_count:,} clusters ({roles['cluster']})."
     if "by" in roles:
         compared = ", and the subgroups were compared by a Wald test" * bool(result.scale)
@@ -192,6 +232,7 @@ def _sampling(result: Findings, labels: Labels) -> Iterator[str]:
 
 def _interval_source(estimate: Estimate, draws: int) -> str:
     source = estimate.source or _INTERVALS[estimate.kind].format(draws=f"{draws:,}")
+    source = source if estimate.df is None else source.replace("percentiles of", "the variance of")
     return source if estimate.mover is None else f"{_INTERVALS['mover']}" + f", with {source}" * bool(estimate.source)
 
 

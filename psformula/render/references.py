@@ -8,6 +8,7 @@ REFERENCES = {
     "groups in propensity-score matched samples. Statistics in Medicine 28, 3083-3107.",
     "Bang and Robins 2005": "Doubly robust estimation in missing data and causal inference models. "
     "Biometrics 61, 962-973.",
+    "Barnard and Rubin 1999": "Small-sample degrees of freedom with multiple imputation. Biometrika 86, 948-955.",
     "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with multi-stage samples. "
     "Survey Methodology 28, 169-181.",
     "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational "
@@ -44,6 +45,8 @@ REFERENCES = {
     "Stefanski and Boos 2002": "The calculus of M-estimation. The American Statistician 56, 29-38.",
     "Stephens, Nobre, Moodie and Schmidt 2023": "Causal inference under mis-specification: adjustment based on "
     "the propensity score. Bayesian Analysis 18, 639-694.",
+    "van Buuren and Groothuis-Oudshoorn 2011": "mice: multivariate imputation by chained equations in R. Journal of "
+    "Statistical Software 45(3).",
     "van der Laan and Rubin 2006": "Targeted maximum likelihood learning. International Journal of "
     "Biostatistics 2(1), article 11.",
     "VanderWeele and Ding 2017": "Sensitivity analysis in observational research: introducing the E-value. "

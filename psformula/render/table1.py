@@ -71,6 +71,8 @@ def _notes(found: Characteristics, labels: Labels) -> Iterator[str]:
         f"After: weighted as for {found.estimator.description()}, for the {study.target.name}. Counts are scaled "
         "to the rows that have any weight."
     )
+    if found.imputations:
+        yield f"Figures are means over {found.imputations} completed data sets, and include the values imputed."
     if study.sampling.weighted:
         yield f"Both sides are weighted by {labels(study.rows.roles['weights'])}."
     if study.rows.gaps:

@@ -31,7 +31,7 @@ class MatchedSample(Sample):
     @property
     def data(self) -> pd.DataFrame:
         """The data's rows that matching keeps, with its own columns only."""
-        return inspection.matched_rows(self._analysis, self._data)
+        return inspection.matched_rows(self._analysis, self._table)
 
     @property
     def pairs(self) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from psformula.analysis import inspection
-from psformula.analysis.run import retargeted
+from psformula.analysis.entry import retargeted
 from psformula.data.table import Table
 from psformula.errors import require
 from psformula.estimators.matching.estimator import Matching

@@ -35,9 +35,9 @@ def of_amounts(amounts: np.ndarray, weights: np.ndarray, arms: list[slice]) -> E
 
 def by_skewness(y: np.ndarray, weights: np.ndarray, arms: list[slice]) -> np.ndarray:
     """Each arm's effective rows over the squared skewness within arms. For a rare event, that is their number."""
-    residuals = np.concatenate([y[arm] - y[arm].mean() for arm in arms])
+    residuals = np.concatenate([own - own.mean() for own in (y[arm][weights[arm] > 0] for arm in arms)])
     squares = np.square(residuals / np.abs(residuals).max())
-    skewness = (squares @ residuals) / np.abs(residuals).max() / len(y) / squares.mean() ** 1.5
+    skewness = (squares @ residuals) / np.abs(residuals).max() / len(residuals) / squares.mean() ** 1.5
     return np.array([effective_size(weights[arm]) for arm in arms]) / skewness**2
 
 

@@ -11,7 +11,7 @@ from psformula.data.cleaning import Values
 from psformula.data.codings import find_level, natural_reference, order_was_chosen, require_workable_range
 from psformula.errors import PsformulaError, counted, label_of, listing, require
 from psformula.formula.formulas import OutcomeFormula
-from psformula.formula.variables import evaluate, left_side
+from psformula.formula.variables import evaluate, left_side, with_gaps
 from psformula.models.families import GAUSSIAN, LOGIT, POISSON, Family
 from psformula.notes import Note
 from psformula.study.contrasts import Contrasts
@@ -33,6 +33,8 @@ class Outcome:
     contrasts: Contrasts
     #: The value that is coded 1, if there is one.
     event: Any = None
+    #: 1 where it was observed, if rows are kept where it was not. There, `y` holds one of its values.
+    seen: np.ndarray | None = None
     models: OutcomeModels = field(init=False, repr=False)
     store: Store = field(init=False, repr=False, default_factory=dict)
 
@@ -63,6 +65,14 @@ class Outcome:
     @property
     def subject(self) -> str:
         return self.label + ("" if self.event is None else f" = {label_of(self.event)}")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether an arm's measure follows from the means of all its rows."""
+        return self.is_mean and self.seen is None
+
+    def among_seen(self, weights: Any) -> Any:
+        return weights if self.seen is None else weights * self.seen
 
     @property
     def horizon(self) -> float | None:
@@ -124,15 +134,23 @@ class Outcome:
 
     def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """What some rows show before any adjustment. Counts are integers."""
-        return {"mean": float(np.average(self.y[0, rows], weights=weights[rows]))}
+        mean = np.average(self.y[0, rows], weights=self.among_seen(weights[None])[0, rows])
+        return ({} if self.seen is None else {"missing": int((1 - self.seen[0, rows]).sum())}) | {"mean": float(mean)}
 
     def on(self, study: Study) -> Self:
         outcome = self._taken(study.encoder.sorted(study.rows.numbers))
         outcome.models = OutcomeModels(study, self.formula)
+        for level, arm in enumerate(study.exposure.arms) if outcome.seen is not None else ():
+            if (count := int(np.count_nonzero(outcome.among_seen(study.sampling.weights)[0, arm]))) < 2:
+                raise PsformulaError(
+                    f"An arm has too few values of {self.label}.",
+                    f"It is observed in {counted(count)} with {study.exposure.describe(level)}.",
+                    "Check the outcome's coding.",
+                )
         return outcome
 
     def _taken(self, rows: np.ndarray) -> Self:
-        return replace(self, y=self.y[:, rows])
+        return replace(self, y=self.y[:, rows], seen=None if self.seen is None else self.seen[:, rows])
 
     def with_values(self, y: np.ndarray, family: Family) -> "Quantity":
         """Other numbers for the same rows, with the same models' columns."""
@@ -165,7 +183,9 @@ class Event(Outcome):
     }
 
     def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
-        return {"events": int(self.y[0, rows].sum()), "risk": super().observed(rows, weights)["mean"]}
+        found = super().observed(rows, weights)
+        risk = found.pop("mean")
+        return found | {"events": int(self.among_seen(self.y)[0, rows].sum()), "risk": risk}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -214,10 +234,16 @@ def read_outcome(
     for option in ("times", "measure"):
         require(getattr(request, option) is None, option, getattr(request, option), "it only with Surv(time, status)")
     require(contrasts.scale != "hazard_ratio", "scale", contrasts.scale, "it only with Surv(time, status)")
-    require(request.censoring is None, "censoring", request.censoring, "it only with Surv(time, status)")
     label, family, offsets = formula.response.label, request.family, formula.offsets
     as_numbers = family is not None and family.name == "gaussian"
-    y, event, notes = _coded(label, left_side(formula.response, rows.columns), request.event, as_numbers)
+    seen = _seen(formula, rows)
+    known = rows if seen is None else rows.take(np.flatnonzero(seen))
+    y, event, notes = _coded(label, left_side(formula.response, known.columns), request.event, as_numbers)
+    if seen is not None:
+        y = y[np.maximum(np.cumsum(seen) - 1, 0)]
+    elif formula.censoring is not None:
+        formula = replace(formula, censoring=None)
+        notes.append(Note("unused", f"`censoring` has nothing to model: {label} has no gaps in the rows used."))
     written_as_log = any(offset.uses("log", "np.log", "numpy.log") for offset in offsets)
     outcome: Outcome
     if offsets and (written_as_log if family is None else family.link == "log"):
@@ -233,11 +259,23 @@ def read_outcome(
         outcome = Quantity(formula, y[None], family or GAUSSIAN, contrasts)
     else:
         outcome = Event(formula, y[None], family or LOGIT, contrasts, event)
+    if seen is not None:
+        require(not offsets or type(outcome) is not Rate, "censoring", request.censoring, "none for a rate")
+        outcome.seen = 1.0 * seen[None]
     has_odds = "odds_ratio" in outcome.measures and y.min() >= 0 and y.max() <= 1
     wanted = f'"difference" or "ratio": {label} is not binary, or is a rate'
     require(contrasts.scale != "odds_ratio" or has_odds, "scale", contrasts.scale, wanted)
     _check_range(outcome)
     return outcome, notes
+
+
+def _seen(formula: OutcomeFormula, rows: Rows) -> np.ndarray | None:
+    if formula.censoring is None:
+        return None
+    values = with_gaps(formula.response, rows.columns)
+    seen: Any = ~np.atleast_2d(values.gaps()).any(axis=0)
+    require(bool(seen.any()), "outcome", formula.response.label, "one that has a value in some rows")
+    return None if seen.all() else seen
 
 
 def _check_range(outcome: Outcome) -> None:

@@ -1,7 +1,7 @@
 """What the user asked for, checked as far as it can be without the data."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -25,8 +25,10 @@ ESTIMANDS, SCALES = get_args(Estimand), get_args(Scale)
 DRAWS = 2000
 #: The `scale` of a call to `ate` that gives none, until its outcome is known.
 USUAL_SCALE = "usual"
+#: The options that name a column.
+ROLES = ("weights", "cluster", "survey_strata", "by")
 #: The options that a design and its analyses share.
-DESIGN = ("estimand", "link", "exposure", "reference", "focal", "scores", "weights", "cluster", "by", "trim")
+DESIGN = ("estimand", "link", "exposure", "reference", "focal", "scores", "trim", "missing", *ROLES)
 _ESTIMANDS_ELSEWHERE = {
     **dict.fromkeys(("ATET", "TOT", "ETT"), '"ATT", as it is called here'),
     **dict.fromkeys(("ATU", "ATEU", "ATENT", "ATNT"), '"ATC", as it is called here'),
@@ -37,6 +39,33 @@ _ESTIMANDS_ELSEWHERE = {
 
 #: Where calls without a `seed` get one; `simulate` sets it so that a whole study follows from its seed.
 SEED_SOURCE: ContextVar[np.random.Generator | None] = ContextVar("seed source", default=None)
+
+
+@dataclass(frozen=True)
+class Impute:
+    """Multiple imputation by chained equations, for ``missing=``.
+
+    Parameters
+    ----------
+    m : int
+        How many completed data sets.
+    auxiliary : list of str
+        Further columns that help to predict the gaps, though no formula uses them.
+    """
+
+    m: int = 20
+    auxiliary: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        require_whole("m", self.m, 2)
+        limits.IMPUTATIONS.check(self.m)
+        names = [self.auxiliary] if isinstance(self.auxiliary, str) else self.auxiliary or ()
+        valid = np.iterable(names) and all(isinstance(name, str) for name in names)
+        require(valid, "auxiliary", self.auxiliary, "a list of column names")
+        object.__setattr__(self, "auxiliary", tuple(names))
+
+
+Missing = Literal["drop", "indicator", "impute"] | Impute
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,7 +90,9 @@ class Request:
     scores: Any = None
     weights: Any = None
     cluster: Any = None
+    survey_strata: Any = None
     by: Any = None
+    missing: Any = None
     trim: Any = None
     labels: Any = None
     inference: Any = "auto"
@@ -79,6 +110,7 @@ class Request:
             estimand=request.estimand and request.estimand.upper(),
             family=_read_family(request.family),
             scores=copy.deepcopy(request.scores),  # A design keeps them as they were.
+            missing=Impute() if request.missing in ("impute", Impute) else request.missing,
             labels=dict(request.labels or {}),
             seed=fresh_seed(request.seed),
         )
@@ -104,6 +136,8 @@ class Request:
         require(is_number(level) and 0 < level < 1, "conf_level", level, "a share such as 0.95")
         check_jobs(self.n_jobs)
         check_labels(self.labels)
+        if not (self.missing is None or self.missing is Impute or isinstance(self.missing, Impute)):
+            require_choice("missing", self.missing, ("drop", "indicator", "impute"))
 
     @property
     def draw_count(self) -> int:

@@ -13,11 +13,14 @@ from psformula.data.cleaning import Values, clean, labels, require_finite
 from psformula.data.missing_codes import missing_code_note
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, listing
+from psformula.formula.expression import Expression
 from psformula.formula.formulas import Formulas
 from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide
 from psformula.notes import Note
-from psformula.study.selection import gaps_text, select_rows
+from psformula.study.gaps.dropped import differences
+from psformula.study.selection import Selection, gaps_text, select_rows
+from psformula.study.survey import Survey
 
 #: An error mentions the dropped rows from this share on.
 MANY_DROPPED = 0.05
@@ -43,12 +46,15 @@ class Rows:
     numbers: np.ndarray
     columns: Mapping[str, Values]
     groups: Mapping[str, Values]
-    #: The column that each of `weights`, `cluster` and `by` names.
+    #: The column that each of `weights`, `cluster`, `survey_strata` and `by` names.
     roles: Mapping[str, str]
     #: Missing values in the table, by column or term.
     gaps: Mapping[str, int]
     #: How many complete rows were left out for a sampling weight of 0.
     weightless: int
+    survey: Survey | None
+    #: The table's columns whose gaps have been given indicators, as they were.
+    unfilled: Mapping[str, Values]
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -111,7 +117,12 @@ class Rows:
 
 
 def read_rows(
-    formulas: Formulas, scope: Scope, roles: Mapping[str, str], numeric: Sequence[str], grouping: Sequence[str]
+    formulas: Formulas,
+    scope: Scope,
+    roles: Mapping[str, str],
+    numeric: Sequence[str],
+    grouping: Sequence[str],
+    may_lose_most: bool,
 ) -> tuple[Rows, list[Note]]:
     """`numeric` and `grouping` are further columns that must be complete: supplied scores, and exact matches."""
     left_sides = [formulas.exposure, *formulas.responses]
@@ -129,10 +140,16 @@ def read_rows(
         ambiguity.check_labels(values, name)
 
     required, total = groups | {name: columns[name] for name in numeric}, len(scope.table.index)
-    kept, gaps, weightless, dropped = select_rows(
-        columns, left_sides, terms, required, columns.get(roles.get("weights", "")), total
-    )
-    notes += dropped
+    keeps_unobserved = formulas.outcome and formulas.outcome.censoring and not formulas.outcome.surv
+    needed = left_sides[:1] if keeps_unobserved else left_sides
+    chosen = select_rows(columns, needed, terms, required, columns.get(roles.get("weights", "")), total)
+    kept, gaps = chosen.positions, chosen.gaps
+    if chosen.dropped.any():
+        notes.append(_dropped_note(chosen, columns, left_sides, terms, may_lose_most))
+    notes += chosen.notes
+    survey = None
+    if strata := roles.get("survey_strata"):
+        survey = Survey.of(groups[strata], groups.get(roles.get("cluster", "")), strata)
     columns = {name: values.take(kept) for name, values in columns.items()}
     groups = {name: values.take(kept).categories() for name, values in groups.items()}
 
@@ -145,7 +162,33 @@ def read_rows(
             notes += missing_code_note(values.data, name, named)
     numbers = np.arange(total if kept is None else len(kept))
     table = scope.table.keeping([*columns, *groups, *scope.computed_from])
-    return Rows(table, numbers if kept is None else kept, numbers, columns, groups, roles, gaps, weightless), notes
+    positions = numbers if kept is None else kept
+    return Rows(
+        table, positions, numbers, columns, groups, roles, gaps, chosen.weightless, survey, scope.unfilled
+    ), notes
+
+
+def _dropped_note(
+    chosen: Selection,
+    columns: Mapping[str, Values],
+    left_sides: Sequence[Expression],
+    terms: Sequence[Expression],
+    may_lose_most: bool,
+) -> Note:
+    dropped, kept = chosen.dropped, np.zeros(len(chosen.dropped), dtype=bool)
+    kept[chosen.positions] = True
+    always = {name: columns[name] for expression in left_sides for name in expression.columns}
+    covariates = {name: columns[name] for expression in terms for name in expression.columns if name not in always}
+    count = f"{dropped.sum():,} of {counted(len(dropped))} with missing values ({gaps_text(chosen.gaps)})"
+    unlike = differences(always, covariates, dropped, kept)
+    if 2 * dropped.sum() > len(dropped) and not may_lose_most:
+        raise PsformulaError(
+            "Dropping the rows with gaps would lose over half of the data.",
+            f"There are {count}.{unlike}",
+            'Leave out the columns with the most gaps, or choose missing="impute", "indicator" or "drop". For gaps in '
+            "the outcome, give censoring=.",
+        )
+    return Note("rows", f"Dropped {count}. The results are about the rest.{unlike}", warn=True)
 
 
 def _require_no_gaps(values: Values, name: str) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from psformula.errors import PsformulaError
+from psformula.errors import PsformulaError, require
 from psformula.study.rows import Rows
 
 MOST_SINGLE_UNITS, GROUPS = 2000, 200
@@ -21,11 +21,17 @@ class Sampling:
     """Arrays are in the study's order, which `in_order` gives them. `weights`, of shape (1, n), average 1."""
 
     def __init__(self, rows: Rows, in_order: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.n, self.weighted, self.clustered = len(rows), "weights" in rows.roles, "cluster" in rows.roles
+        self.n, self.weighted, self._survey = len(rows), "weights" in rows.roles, rows.survey
+        self.clustered = "cluster" in rows.roles or rows.survey is not None
+        #: The design's degrees of freedom, if it has strata.
+        self.df = None if rows.survey is None else rows.survey.df
         weights = in_order(rows.numeric(rows.roles["weights"])) if self.weighted else np.ones(self.n)
         self.weights = (weights / weights.mean())[None]
         self.unit_count, self._clusters = self.n, None
-        if clusters := rows.group("cluster"):
+        if rows.survey is not None:
+            self._clusters, self.unit_count = in_order(rows.survey.clusters[rows.positions]), len(rows.survey.strata)
+            self._present = np.ones(self.unit_count, dtype=bool)
+        elif clusters := rows.group("cluster"):
             own = clusters.categories()
             self._clusters, self.unit_count = in_order(own.data), len(own.levels or ())
             # Which of the whole data's clusters these rows have.
@@ -47,8 +53,14 @@ class Sampling:
         return np.arange(self.n) if self._clusters is None else self._clusters
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
-        """Totals of `values`, of shape (k, n), within each unit."""
-        return values if self._clusters is None else np.array([np.bincount(self._clusters, row) for row in values])
+        """From each row's `values`, of shape (k, n), the units' independent contributions: their totals."""
+        if self._clusters is None:
+            return values
+        totals = np.array([np.bincount(self._clusters, row, self.unit_count) for row in values])
+        return totals if self._survey is None else self._survey.contributions(totals)
+
+    def units_in(self, rows: slice) -> int:
+        return len(np.unique(self.units[rows]))
 
     def is_one_unit(self, rows: slice) -> bool:
         return rows.stop - rows.start == 1 if self._clusters is None else not np.ptp(self._clusters[rows])
@@ -93,11 +105,26 @@ class Sampling:
         """
         if self.unit_count <= MOST_SINGLE_UNITS:
             return np.arange(self.unit_count)
+        require(
+            self._survey is None,
+            "inference",
+            "jackknife",
+            f'"bootstrap" for strata with over {MOST_SINGLE_UNITS:,} units',
+        )
         dealt = np.random.default_rng(0).permutation(self.unit_count) % GROUPS
         return dealt if self.clustered else dealt[np.argsort(row_order())]
 
-    def jackknife_df(self, replicates: int) -> int | None:
-        return replicates - 1 if self.clustered else None
+    def jackknife(self, groups: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+        """The case weights without each of the groups `left_out`."""
+        return self.case_weights(
+            groups != left_out[:, None] if self._survey is None else self._survey.without_each(left_out)
+        )
+
+    def jackknife_errors(self, draws: np.ndarray) -> tuple[np.ndarray, int | None]:
+        """Also their degrees of freedom."""
+        if self._survey is None:
+            return np.sqrt(len(draws) - 1) * draws.std(axis=0), len(draws) - 1 if self.clustered else None
+        return np.sqrt(1 / self._survey.inflation @ np.square(draws - draws.mean(axis=0))), self.df
 
     def case_weights(self, by_unit: np.ndarray) -> np.ndarray:
         """The sampling weights times a multiplier for each unit, of shape (R, units)."""
@@ -106,6 +133,8 @@ class Sampling:
 
     def bootstrap(self, count: int, rng: np.random.Generator, bayesian: bool) -> np.ndarray:
         """`count` sets of case weights."""
+        if self._survey is not None:
+            return self.case_weights(self._survey.resampled(count, rng))
         shape = (count, self.unit_count)
         if bayesian:  # Dirichlet, but for a scale that changes no estimate.
             return self.case_weights(rng.standard_exponential(shape))

@@ -18,6 +18,7 @@ class Selection(NamedTuple):
 
     positions: np.ndarray | None
     gaps: dict[str, int]
+    dropped: np.ndarray
     weightless: int
     notes: list[Note]
 
@@ -61,17 +62,14 @@ def select_rows(
         if missing.any():
             gaps[expression.label], dropped = missing, dropped | missing
     for name in (name for name in by_column if name not in strict):
-        if kept := int((by_column[name] & ~dropped & ~weightless).sum()):
-            using = [e for e in deciding if name in e.inputs]
+        using = [e for e in deciding if name in e.inputs]
+        if using and (kept := int((by_column[name] & ~dropped & ~weightless).sum())):
             taken_for_no = any(e in left_sides and e.uses("%in%", "isin") and not e.uses("is.na") for e in using)
             text = f"Kept {counted(kept)} in which {name} is missing, since {using[0].label} has a value"
             notes.append(
                 Note("rows", text + (": as in R, %in% takes a gap for FALSE." if taken_for_no else "."), taken_for_no)
             )
     counts = {name: int(rows.sum()) for name, rows in gaps.items()}
-    if dropped.any():
-        text = f"Dropped {dropped.sum():,} of {counted(total)} with missing values ({gaps_text(counts)})."
-        notes.insert(0, Note("rows", text, warn=True))
     if weightless.any():
         notes.append(Note("rows", f"Left out {counted(weightless.sum())} with a sampling weight of 0."))
     kept_rows = ~(dropped | weightless)
@@ -81,7 +79,9 @@ def select_rows(
             f"The data has {counted(total)}; missing values by column: {gaps_text(counts) or 'none'}.",
             "Leave out the columns with the most gaps, or impute them first.",
         )
-    return Selection(None if kept_rows.all() else np.flatnonzero(kept_rows), counts, int(weightless.sum()), notes)
+    return Selection(
+        None if kept_rows.all() else np.flatnonzero(kept_rows), counts, dropped, int(weightless.sum()), notes
+    )
 
 
 def gaps_text(counts: Mapping[str, int]) -> str:

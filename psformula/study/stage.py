@@ -1,15 +1,16 @@
 """A study and an outcome under one set of case weights: all that an estimator sees."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, wraps
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from psformula.errors import PsformulaError, listing
-from psformula.models.families import Family
+from psformula.errors import PsformulaError, counted, listing
+from psformula.models.families import LOGIT, Family
 from psformula.notes import Note
-from psformula.numerics.autodiff import Traced, mean, raw, slice_totals, splice
+from psformula.numerics.autodiff import Traced, gradient, mean, raw, slice_totals, splice, trace
 from psformula.study.fitter import Fitter, ReplicateFitter
 from psformula.study.leverage import CorrectedFitter, Leverage
 from psformula.study.prediction import FittedRegression, Population
@@ -17,6 +18,8 @@ from psformula.study.regressors import Regressors
 from psformula.study.scores import Score
 from psformula.study.study import Study
 
+#: Under separation, a chance below this is none.
+NO_CHANCE = 1e-5
 Kind = Literal["full", "jackknife", "bootstrap"]
 Means = Callable[["Stage"], list[Traced]]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -134,8 +137,13 @@ class Stage:
         family: Family | None = None,
         extras: Sequence[Traced] = (),
         first_prediction: Traced = None,
+        crude: bool = False,
     ) -> FittedRegression:
-        """A weighted GLM, by default of the outcome. A `first_prediction`, on the link's scale, is its offset."""
+        """A weighted GLM, by default of the outcome. A `first_prediction`, on the link's scale, is its offset.
+
+        Unless it is `crude`, the rows whose outcome was seen stand in for the others.
+        """
+        weights = (self.outcome.among_seen if crude else self.followed)(self.weights if weights is None else weights)
         offset = regressors.offset if regressors and first_prediction is None else first_prediction
         return self._glm(key, regressors, weights, y, family, extras, offset, first_prediction is not None)
 
@@ -167,9 +175,43 @@ class Stage:
         return FittedRegression(regressors, chosen, fit, standard, offset, self.population)
 
     @cached_property
+    def observation(self) -> FittedRegression:
+        """The model of the chance that the outcome is seen."""
+        regressors = self.outcome.models.of_censoring.implied
+        model = self._glm("censoring", regressors, self.weights, self.outcome.seen, LOGIT, (), None)
+        if self.kind != "full" or model.fit.drift is None:
+            return model
+        if hopeless := int(((raw(model.predict()) < NO_CHANCE) & (raw(self.target) > 0)).sum()):
+            terms = listing(regressors.leading_terms(model.fit.drift), 4, quote=False)
+            raise PsformulaError(
+                "Some rows have no chance that their outcome is seen.",
+                f"Separation by {terms} leaves {counted(hopeless)} with none like them observed.",
+                "Merge rare categories in `censoring`, or leave those rows out.",
+            )
+        return model
+
+    @cached_property
+    def _retention(self) -> Traced:
+        return self.outcome.seen / self.observation.predict()
+
+    def followed(self, weights: Traced) -> Traced:
+        """Where outcomes are missing, `weights` over the chance of being seen for those who were, and else 0."""
+        return weights if self.outcome is None or self.outcome.seen is None else weights * self._retention
+
+    def of_those_seen(self) -> "Stage":
+        """A stage in which every model, the score's too, is fitted with the `followed` weights."""
+        if self.outcome.seen is None:
+            return self
+        study, outcome = _without_fits(self)
+        stage = Stage(study, outcome)
+        stage.weights, stage.kind, stage._leverage = self.followed(self.weights), self.kind, self._leverage
+        stage.design_weights = stage.weights if self.design_weights is self.weights else raw(stage.weights)
+        return stage
+
+    @cached_property
     def model(self) -> FittedRegression:
         """The outcome model."""
-        return self.regress("outcome model", self.outcome.models.implied)
+        return self.regress("outcome model", self.outcome.models.implied, crude=True)
 
     @property
     def model_notes(self) -> list[Note]:
@@ -218,12 +260,15 @@ class Stage:
         return slice_totals(values, self.study.exposure.bounds)
 
     def arm_means(self, weights: Traced) -> list[Traced]:
+        return self._weighted_means(self.followed(weights))
+
+    def _weighted_means(self, weights: Traced) -> list[Traced]:
         means = self.arm_totals(weights * self.y) / self.arm_totals(weights)
         return by_level(self.corrected(means, weights, self.y, self.study.exposure.codes))
 
     def crude_means(self) -> list[Traced]:
         """With no adjustment of any kind."""
-        return self.arm_means(self.weights)
+        return self._weighted_means(self.outcome.among_seen(self.weights))
 
     def at_own_level(self, by_point: Sequence[Traced]) -> Traced:
         return splice(by_point, self.study.exposure.arms)
@@ -239,7 +284,23 @@ class Stage:
 
         An estimator is given by its `means`, and by the `weights` that it implies.
         """
-        return self, None
+        if self.outcome.is_plain:
+            return self, None
+        values, influences = self._influences(weights(), sum)
+        return self._linear(values[self.study.exposure.codes] + influences), values
+
+    def _linear(self, values: np.ndarray) -> "Stage":
+        return self.of(self.outcome.with_values(values, self.outcome.family))
+
+    def _influences(
+        self, weights: np.ndarray, of_means: Callable[[list[Traced]], Traced]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The means under `weights`, and what each row's weight does to a function of them, per share of its arm."""
+        with trace(weights[None]) as traced:
+            means = self.arm_means(traced)
+            derivative = gradient(of_means(means))
+        totals = self.arm_totals(weights[None])[:, self.study.exposure.codes]
+        return np.concatenate(list(map(raw, means))), derivative * totals
 
     def notes_on(self, weights: np.ndarray, means: np.ndarray) -> list[Note]:
         """What a reader must know of the `means` that these `weights` gave."""
@@ -270,3 +331,10 @@ def per_study(function: F) -> F:
 def per_outcome(function: F) -> F:
     """Likewise, once for each of a study's outcomes."""
     return _stored(function, reads_outcome=True)
+
+
+@per_outcome
+def _without_fits(stage: Stage) -> tuple[Study, Any]:
+    study, outcome = stage.study.reading(stage.study.rows), copy.copy(stage.outcome)
+    study.store, outcome.store, outcome.seen = {}, {}, None
+    return study, outcome

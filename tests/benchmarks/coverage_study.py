@@ -80,6 +80,26 @@ def cells():
             yield Cell("Awkward outcomes", f"{outcome}, {estimand}", design, analysis, 1, robust)
     yield from scarce_cells()
     yield from survival_cells()
+    yield from gap_cells()
+
+
+def gap_cells():
+    call, group, sizes = partial(psf.ate, "z ~ x1 + x2 + g", "y ~ z"), "Gaps and surveys", (1000,)
+    imputing = partial(
+        call, missing=psf.Impute(10), estimators=["regression", "stratification", "matching", "ipw", "aipw"]
+    )
+    for name, where in (("a numeric", "x1"), ("an unordered", "g"), ("both", "both")):
+        yield Cell(group, f"imputed: {name}", partial(designs.with_gaps, where=where), imputing, 1, sizes=sizes)
+    yield Cell(
+        group, "imputed: both, binary outcome", partial(designs.with_gaps, binary=True), imputing, 0, sizes=sizes
+    )
+    yield Cell(
+        group, "missing outcomes", partial(designs.with_gaps, where="outcome"), partial(call, censoring="~ z"), 1
+    )
+    call = partial(psf.ate, "z ~ x1 + x2", "y ~ z", weights="w", cluster="psu", survey_strata="stratum")
+    yield Cell(group, "15 strata of 2 clusters", designs.survey, call, 1, sizes=(1000, 5000))
+    resampled = partial(call, inference="bootstrap", draws=200, estimators=["ipw", "aipw"])
+    yield Cell(group, "the same, by the bootstrap", designs.survey, resampled, 1, sizes=sizes)
 
 
 def survival_cells():

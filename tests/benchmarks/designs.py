@@ -187,3 +187,34 @@ def marginal_hazards(n, rng, periods=None):
     if periods:
         time, censored = np.ceil(time * periods) / periods, np.ceil(censored * periods) / periods
     return frame(x, z=z, time=np.minimum(time, censored), status=1 * (time <= censored))
+
+
+def with_gaps(n, rng, where="both", binary=False):
+    """A numeric and an unordered confounder, missing at random given the outcome, the exposure and x2.
+
+    If `where` is "outcome", that is missing instead, given the covariates. The effect is 1, or 0 if `binary`.
+    """
+    x, group = rng.standard_normal((n, 2)), rng.integers(3, size=n)
+    x[:, 0] += 0.4 * x[:, 1]
+    shift = np.array([0, 1, -0.5])[group]
+    z = rng.binomial(1, expit(0.4 * x[:, 0] - 0.3 * x[:, 1] + 0.6 * shift))
+    y = x[:, 0] + 0.5 * x[:, 1] + shift + rng.standard_normal(n)
+    y = 1 * (y > 0.5) if binary else y + z
+    data = frame(x, z=z, y=y, g=np.array(["a", "b", "c"])[group])
+    if where == "outcome":
+        return data.assign(y=data["y"].mask(rng.random(n) < expit(-1.3 + 0.6 * x[:, 0] + 0.5 * z)))
+    standard = (y - y.mean()) / y.std()
+    for name, sign in (("x1", 1), ("g", -1)):
+        if where in ("both", name):
+            data[name] = data[name].mask(rng.random(n) < expit(-1.3 + 0.7 * sign * standard + 0.4 * z - 0.3 * x[:, 1]))
+    return data
+
+
+def survey(n, rng):
+    """Two clusters from each of 15 strata, which differ in their outcomes and in their sampling weights."""
+    cluster = rng.integers(30, size=n)
+    stratum, x = cluster // 2, rng.standard_normal((n, 2))
+    z = rng.binomial(1, expit(0.5 * x[:, 0] + 0.3 * rng.standard_normal(30)[cluster]))
+    effect = 1 + 0.3 * rng.standard_normal(30)[cluster]
+    y = effect * z + x[:, 0] + np.sin(stratum) + 0.4 * rng.standard_normal(30)[cluster] + rng.standard_normal(n)
+    return frame(x, z=z, y=y, stratum=stratum, psu=cluster % 2, w=(1 + stratum % 3) * rng.uniform(0.7, 1.3, n))

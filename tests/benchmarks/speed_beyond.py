@@ -46,11 +46,14 @@ def peak_memory(work):
     return f"{peak / 1e6:,.0f} MB"
 
 
-def followed(n):
+def followed(n, steps=None):
+    """With `steps`, times are rounded up to so many over the horizon, as when they are counted in days."""
     problem = Problem(n, 12)
     data, rng = problem.data, np.random.default_rng(n)
     time, censored = rng.exponential(np.exp(-0.4 * data["x0"] + 0.3 * data["z"])), rng.exponential(2, n)
-    problem.data = data[[*problem.names, "z"]].assign(time=np.minimum(time, censored), status=1 * (time < censored))
+    if steps:
+        time, censored = np.ceil(time * steps) / steps, np.ceil(censored * steps) / steps
+    problem.data = data[[*problem.names, "z"]].assign(time=np.minimum(time, censored), status=1 * (time <= censored))
     return problem, partial(problem.tidy, y="Surv(time, status)")
 
 
@@ -76,7 +79,7 @@ def survival():
         theirs = timed(partial(logit_and_cox, problem), least=1)[0]
         yield comparison(f"IPW hazard ratio, {n:,} × 12", ours, "a logit and StatsPAI's cox", theirs, target)
     for n, name, theirs_name, target in ((100_000, "regression", "GFORMULA", 50), (5000, "aipw", "AIPTW", 10)):
-        problem, call = followed(n)
+        problem, call = followed(n, 100 if name == "regression" else None)
         formula = f"Surv(time, status) ~ z + {problem.terms}"
         work = partial(psf.ate, f"z ~ {problem.terms}", formula, problem.data, estimators=name, times=1)
         ours, found = timed(lambda work=work: work().tidy())
@@ -84,10 +87,11 @@ def survival():
             f", treatment = glm(z ~ {problem.terms}, binomial, d), "
             f"censor = coxph(Surv(time, 1 - status) ~ z + {problem.terms}, d, x = TRUE)"
         )
+        others = others if name == "aipw" else ', treatment = "z"'
         peer = (
-            f"d$z <- factor(d$z); ate(coxph({formula}, d, x = TRUE){others if name == 'aipw' else ', treatment = ~ z'}, "
-            f'data = d, times = 1, estimator = "{theirs_name}", verbose = FALSE)$diffRisk$estimate'
-        ).replace("treatment = ~ z", 'treatment = "z"')
+            f"d$z <- factor(d$z); ate(coxph({formula}, d, x = TRUE){others}, data = d, times = 1, "
+            f'estimator = "{theirs_name}", verbose = FALSE)$diffRisk$estimate'
+        )
         theirs, answer = in_r(problem.data, "library(survival); library(riskRegression)", peer, runs=1)
         assert abs(found["estimate"][0] - answer) < 0.1 * found["std_error"][0]
         yield comparison(f"{name} risk, {n:,} × 12", ours, "riskRegression's ate", theirs, target)
@@ -100,7 +104,17 @@ def survival():
         yield [f"{name}, 100,000 × 12", "", f"{duration(timed(work)[0])}, {peak_memory(work)}", "", "", "", ""]
 
 
-PARTS = {"survival": survival}
+def imputation():
+    """Needs mice. Its time is for imputing alone, with its 5 sweeps; ours has 10 sweeps, and the analyses."""
+    problem = Problem(5000, 12)
+    gaps = np.random.default_rng(0).random((5000, 12)) < 0.15
+    problem.data = problem.data[problem.names].mask(gaps).join(problem.data[["z", "y"]])
+    ours = timed(partial(problem.tidy, estimators="ipw", missing=psf.Impute(5)))[0]
+    work = "d[c(2, 5, 8, 11)] <- lapply(d[c(2, 5, 8, 11)], factor); mice(d, m = 5, printFlag = FALSE)$m"
+    yield comparison("5 imputations, 5,000 × 12", ours, "mice", next(in_r(problem.data, "library(mice)", work)), 10)
+
+
+PARTS = {"survival": survival, "imputation": imputation}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -17,7 +17,7 @@ CASES = [case for name in ("cases", "more_cases") for case in json.loads((FOLDER
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["formula"])
 def test_the_fit_is_rs_or_a_refusal_where_one_is_allowed(case):
     try:
-        design = psf.propensity(case["formula"], DATA)
+        design = psf.propensity(case["formula"], DATA, missing="drop")
     except psf.PsformulaError as error:
         assert case["may_refuse"] and len(error.args) == 3, error
         return

@@ -21,7 +21,7 @@ class NaiveCurve(Naive):
     support = replace(Naive.support, exposures=DOSE, model="marginal")
 
     def means(self, stage: Stage) -> list[Traced]:
-        return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal))
+        return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal, crude=True))
 
     regression_means = means
 

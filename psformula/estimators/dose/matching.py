@@ -13,7 +13,7 @@ from psformula.study.stage import Stage
 
 
 class DoseMatching(Matching, OwnVariance):
-    support = Support(DOSE, inference=("sandwich",), survey=False)
+    support = Support(DOSE, inference=("sandwich",), survey=False, gaps=False)
     citation = ""
 
     def description(self) -> str:

@@ -56,7 +56,7 @@ def _pooled_fit(stage: Stage) -> fitting.Fit:
 
 
 class DoseStrata(Stratification):
-    support = Support(DOSE, model="written")
+    support = Support(DOSE, model="written", gaps=False)
     citation = "Imai and van Dyk 2004"
 
     def partitions(self, stage: Stage) -> list[np.ndarray]:

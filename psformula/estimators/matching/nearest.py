@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from psformula.estimators.base import Asked, OwnInference, OwnVariance, Support, Widenable
+from psformula.estimators.base import Asked, OwnInference, OwnVariance, Widenable
 from psformula.estimators.matching import variance
 from psformula.estimators.matching.estimator import DISTANCES, LevelMatching
 from psformula.estimators.matching.matches import Matches, find_matches, scored_level
@@ -110,10 +110,10 @@ class NearestMatching(Pairs, Widenable):
 
 
 class MultiValuedMatching(NearestMatching):
-    support = replace(Pairs.support, exposures=(MultiValued,), outcomes=Support().outcomes)
+    support = replace(Pairs.support, exposures=(MultiValued,))
 
     def own_inference(self, stage: Stage, asked: Asked) -> OwnInference | None:
-        if self._credits_the_score(stage, asked) and not asked.thin:
+        if self._credits_the_score(stage, asked) and not (asked.thin or asked.linearised):
             return None
         return variance.abadie_imbens(stage, self.matches(stage), False, asked.thin)
 

@@ -51,7 +51,7 @@ class Exact(Stratifies, ImpliesWeights):
 
     def means(self, stage: Stage) -> list[Traced]:
         cells = self._cells(stage)
-        return by_level(cells.average(stage.y)) if stage.outcome.is_mean else stage.arm_means(cells.weighting())
+        return by_level(cells.average(stage.y)) if stage.outcome.is_plain else stage.arm_means(cells.weighting())
 
     def implied_weights(self, stage: Stage) -> np.ndarray:
         return self._cells(stage).row_weights()

@@ -95,7 +95,7 @@ class LevelStrata(Stratification, ImpliesWeights, Widenable):
     def means(self, stage: Stage) -> list[Traced]:
         cut = self._restratified if stage.kind == "bootstrap" else self._in_fixed_strata
         cells = [cut(stage, level, self.asked(stage)) for level in self._levels(stage)]
-        if not stage.outcome.is_mean:
+        if not stage.outcome.is_plain:
             weights = [of_level.weighting() for of_level in cells]
             return stage.arm_means(weights[0] if len(cells) == 1 else stage.at_own_level(weights))
         averages = [of_level.average(stage.y) for of_level in cells]

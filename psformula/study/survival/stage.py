@@ -11,7 +11,7 @@ from psformula.models.cox import Cox
 from psformula.models.families import POISSON
 from psformula.models.glm import ExtraColumns
 from psformula.notes import Note
-from psformula.numerics.autodiff import Traced, clip, concatenate, exp, gradient, log, raw, running_totals, total, trace
+from psformula.numerics.autodiff import Traced, clip, concatenate, exp, log, raw, running_totals, total
 from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression
 from psformula.study.regressors import Regressors
@@ -53,20 +53,6 @@ class SurvivalStage(Stage):
             self._hazards[failure] = self._cox(failure, models.implied, weights, models.is_bare, failure)
         return self._hazards[failure]
 
-    def _linear(self, values: np.ndarray) -> Stage:
-        return self.of(self.outcome.with_values(values, self.outcome.family))
-
-    def _influences(
-        self, weights: np.ndarray, of_means: Callable[[list[Traced]], Traced]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The means under `weights`, and what each row's weight does to a function of them, per share of its arm."""
-        with trace(weights[None]) as traced:
-            means = self.arm_means(traced)
-            derivative = gradient(of_means(means))
-        return np.concatenate(list(map(raw, means))), derivative * self.arm_totals(weights[None])[
-            :, self.study.exposure.codes
-        ]
-
 
 class RiskStage(SurvivalStage):
     def at_each_time(self) -> list[Self]:
@@ -85,14 +71,11 @@ class RiskStage(SurvivalStage):
                     where = f"{self.study.exposure.describe(level)} and the weight is above 0"
                     self.outcome.require_followed(arm.start + np.flatnonzero(used), where, (self.outcome.time,))
         if self.outcome.formula.censoring is None:
-            return self._curves(weights)
+            return self._weighted_means(weights)
         known = self.restored(weights) * self.censoring_weights
         return by_level(self.arm_totals(known * self.y) / self.arm_totals(known))
 
-    def crude_means(self) -> list[Traced]:
-        return self._curves(self.weights)
-
-    def _curves(self, weights: Traced) -> list[Traced]:
+    def _weighted_means(self, weights: Traced) -> list[Traced]:
         """Aalen and Johansen's estimate, which is Kaplan and Meier's if no events compete."""
         outcome, weights, means = self.outcome, self.restored(weights), []
         for arm in self.study.exposure.arms:
@@ -114,10 +97,6 @@ class RiskStage(SurvivalStage):
         until, arms = np.minimum(follow_up.stop, time), enumerate(self.study.exposure.arms)
         cumulative = concatenate([model.baseline(level).before(until[arm]) for level, arm in arms], axis=1)
         return exp(model.relative * cumulative) * ((follow_up.status != CENSORED) | (follow_up.stop >= time))
-
-    def as_mean(self, means: Any, weights: Callable[[], np.ndarray]) -> tuple[Stage, np.ndarray]:
-        values, influences = self._influences(weights(), sum)
-        return self._linear(values[self.study.exposure.codes] + influences), values
 
     @property
     def model_notes(self) -> list[Note]:
@@ -145,7 +124,7 @@ class RiskStage(SurvivalStage):
 
 
 class HazardStage(SurvivalStage):
-    def arm_means(self, weights: Traced) -> list[Traced]:
+    def _weighted_means(self, weights: Traced) -> list[Traced]:
         study, arms, weights = self.study, self.outcome.models.marginal, self.restored(weights)
         everyone = slice(0, study.n)
         equations = Cox(arms.observed, raw(weights), [(everyone, self.outcome.follow_up.risk_sets(everyone, "event"))])

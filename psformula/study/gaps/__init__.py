@@ -1,0 +1,1 @@
+"""Missing values: who is dropped, indicators, and imputation."""
