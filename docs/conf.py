@@ -1,8 +1,15 @@
-"""Sphinx settings. The table of what each estimator supports is made here, from the declarations."""
+"""Sphinx settings. The bibliography and the table of what each estimator supports are made here, from the source."""
 
+import os
+import shutil
+from pathlib import Path
+
+from docutils import nodes
+from sphinx.errors import SphinxError
 from tabulate import tabulate
 
 from psformula.estimators.catalogue import CATALOGUE, version_for
+from psformula.render.references import REFERENCES
 from psformula.study.exposure import Binary, Dose, MultiValued
 from psformula.study.request import ESTIMANDS
 
@@ -18,6 +25,23 @@ nb_custom_formats = {".py": ["jupytext.reads", {"fmt": "py:percent"}]}
 nb_execution_mode, nb_execution_timeout, nb_execution_raise_on_error = "force", 300, True
 nb_merge_streams, nb_output_stderr = True, "remove"  # Warnings also stand in the printed tables.
 autodoc_typehints, autodoc_member_order = "none", "bysource"
+
+# Sphinx reads only its own folder, so the lessons are copied in. They draw into the page, whatever the user's back end.
+LESSONS, COPIES = Path(__file__).parents[1] / "vignettes", Path(__file__).parent / "vignettes"
+shutil.rmtree(COPIES, ignore_errors=True)
+shutil.copytree(LESSONS, COPIES, ignore=shutil.ignore_patterns("quick_start.py", "__pycache__"))
+os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+
+
+def require_lessons_with_plots(app, env):
+    lessons = [name for name in env.found_docs if name.startswith("vignettes/")]
+    plotless = [name for name in lessons if not any(env.get_doctree(name).findall(nodes.image))]
+    if plotless or not lessons:
+        raise SphinxError(f"Of {len(lessons)} vignettes, these have no plot: {plotless}")
+
+
+def setup(app):
+    app.connect("env-check-consistency", require_lessons_with_plots)
 
 
 def support_row(name, estimator):
@@ -36,5 +60,6 @@ myst_substitutions = {
         [support_row(*item) for item in CATALOGUE.items()],
         ["estimator", "default", "binary", "several levels", "dose", "weights, clusters", "intervals"],
         tablefmt="pipe",
-    )
+    ),
+    "bibliography": "\n".join(f"- **{cited[:-5]} ({cited[-4:]}).** {work}" for cited, work in REFERENCES.items()),
 }

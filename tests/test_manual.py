@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from psformula import limits
+from psformula.render.references import REFERENCES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -14,10 +15,27 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("vignettes/*.py")), ids=lambda path: path.stem)
-def test_vignette(script, capsys):
+@pytest.mark.parametrize("script", sorted(ROOT.glob("vignettes/[0-9]*.py")), ids=lambda path: path.stem)
+def test_vignette(script, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
-    assert capsys.readouterr().out and "## Exercises" in script.read_text("utf-8")
+    assert capsys.readouterr().out and "### Answers" in script.read_text("utf-8")
+
+
+def test_the_quick_start_ends_with_the_table_and_the_path_of_its_report(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "vignettes" / "quick_start.py"))
+    *table, path = capsys.readouterr().out.splitlines()
+    assert any(line.startswith("aipw (primary)") for line in table[-12:])
+    assert Path(path).is_absolute() and "<img" in Path(path).read_text("utf-8")
+
+
+def test_every_work_cited_is_in_the_bibliography():
+    sources = [*ROOT.glob("docs/*.md"), *ROOT.glob("vignettes/*.py"), *ROOT.glob("psformula/**/*.py")]
+    text = " ".join(" ".join(path.read_text("utf-8").replace("\n# ", " ").split()) for path in sources)
+    cited = re.findall(r"([A-Z][^\W\d]+)(?:'s?| et al\.| and others)? \(((?:19|20)\d\d)\)", text)
+    assert len(cited) > 30
+    assert not {(name, year) for name, year in cited if not any(name in k and year in k for k in REFERENCES)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)

@@ -1,7 +1,7 @@
 """A Table 1 as journals print it."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def _grid(found: Characteristics, table: pd.DataFrame, caption: str, labels: Lab
         rows += [[labels.term(str(name))]] * (len(lines) > 1)
         for cells in lines:
             title = f"  {labels.category(str(name), cells[0].category)}" if len(lines) > 1 else _title(cells[0], labels)
-            rows.append(_row(title, list(map(_cell, cells)), [fixed(getattr(c, measure), 2) for c in cells], arms))
+            rows.append(_row(title, _texts(cells), [fixed(getattr(c, measure), 2) for c in cells], arms))
         if any(cell.missing for cell in cells):
             rows.append(_row("  missing, n", [f"{cell.missing:,}" for cell in cells], [""] * len(cells), arms))
     names = [textwrap.fill(labels.level(exposure.label, level), 13) for level in exposure.levels] or ["all"]
@@ -47,10 +47,16 @@ def _title(cell: Any, labels: Labels) -> str:
     return labels.covariate(cell.variable, cell.category) + ", median" * bool(np.isfinite(cell.median))
 
 
-def _cell(cell: Any) -> str:
+def _texts(cells: list[Any]) -> list[str]:
+    """One line's cells, all to the same decimals."""
+    spread, size = max(cell.sd for cell in cells), max(abs(cell.mean) for cell in cells)
+    number = number_format(spread, digits=2, fewest_decimals=int(size < 1000))
+    return [_cell(cell, number) for cell in cells]
+
+
+def _cell(cell: Any, number: Callable[[float], str]) -> str:
     if np.isfinite(cell.percent):
         return f"{cell.count:,.0f} ({cell.percent:.1f})"
-    number = number_format(cell.sd, digits=2, fewest_decimals=int(abs(cell.mean) < 1000))
     if np.isfinite(cell.median):
         return f"{number(cell.median)} ({number(cell.q1)} to {number(cell.q3)})"
     return f"{number(cell.mean)} ({number(cell.sd)})" if np.isfinite(cell.mean) else ""

@@ -13,6 +13,8 @@ import time
 from functools import partial
 
 import numpy as np
+import pandas as pd
+import statsmodels.api as sm
 from publish import machine, publish, table
 
 import psformula as psf
@@ -51,7 +53,7 @@ PRINTED = {
 # The root of n times the SD, and the coverage.
 PRINTED_BINARY = {
     "Exact": ((2.623, 95.12), (2.589, 94.92), (2.569, 95.38), (2.589, 95.35)),
-    "PSR": ((4.075, 81.64), (4.032, 81.27), (3.985, 81.34), (3.981, 81.27)),
+    "PSR, SD fixed at 1": ((4.075, 81.64), (4.032, 81.27), (3.985, 81.34), (3.981, 81.27)),
     "Boot PSR": ((3.924, 95.60), (3.955, 94.60), (3.974, 94.60), (3.929, 94.65)),
     "Bayesian Boot.": ((3.958, 94.30), (3.913, 94.10), (3.890, 94.75), (3.925, 94.65)),
 }
@@ -123,11 +125,29 @@ def continuous(replicates, draws):
     return distances[worst] <= ALLOWED_ERRORS
 
 
+def with_unit_noise(data):
+    """Regression on the score, with the error that it has if the residual SD is known to be 1."""
+    design = psf.propensity("z ~ x1 + x2 + x3", data)
+    fit = sm.OLS(data["y"], sm.add_constant(data[["z"]].assign(score=design.scores))).fit()
+    return fit.params["z"], np.sqrt(fit.normalized_cov_params.loc["z", "z"])
+
+
+def fixed_sd_study(replicates):
+    rng, rows = np.random.default_rng(1), []
+    for n in SIZES:
+        estimates, errors = np.transpose(
+            [with_unit_noise(psf.datasets.binary_design(n, rng)) for _ in range(replicates)]
+        )
+        coverage = np.mean(np.abs(estimates - 5) < 1.96 * errors)
+        rows.append({"analysis": "PSR, SD fixed at 1", "n": n, "sd": estimates.std(ddof=1), "coverage": coverage})
+    return pd.DataFrame(rows)
+
+
 def binary(replicates, draws):
     call = partial(psf.ate, "z ~ x1 + x2 + x3", estimators="ps_regression", draws=draws)
     analyses = {
         "Exact": lambda data: call(EXTENDED, data, estimators="regression", inference="naive"),
-        "PSR": lambda data: call(BARE, data, inference="naive"),
+        "PSR, SD estimated": lambda data: call(BARE, data, inference="naive"),
         "Boot PSR": lambda data: call(BARE, data, inference="bootstrap"),
         "Bayesian Boot.": lambda data: call(BARE, data, inference="bayesian_bootstrap"),
         "PSR on the logit": lambda data: call(BARE, data, estimators=psf.PSRegression("qlogis(ps)"), inference="naive"),
@@ -135,6 +155,7 @@ def binary(replicates, draws):
     study = psf.simulate(
         psf.datasets.binary_design, analyses, truth=5, n=SIZES, replicates=replicates, seed=1, n_jobs=-1
     )
+    study = pd.concat([study.tidy(), fixed_sd_study(replicates)])
     blocks = [f"From {replicates:,} data sets for each size and {draws:,} draws."]
     measures = {
         "√n times the standard deviation": lambda r: f"{np.sqrt(r.n) * r.sd:.2f}",
