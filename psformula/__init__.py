@@ -7,6 +7,7 @@ from psformula.estimators.bayesian import CutFeedback, Joint, TwoStep
 from psformula.estimators.doubly_robust import BangRobins
 from psformula.estimators.matching.estimator import Matching
 from psformula.estimators.score_regression import PSRegression
+from psformula.estimators.strata.exact import Exact
 from psformula.estimators.strata.stratification import Stratification
 from psformula.estimators.weighting import IPW
 from psformula.results.comparison import Comparison
@@ -26,6 +27,7 @@ __all__ = [
     "Table1",
     "compare",
     "CutFeedback",
+    "Exact",
     "Impute",
     "Joint",
     "MatchedSample",

@@ -9,6 +9,7 @@ import pandas as pd
 from psformula.analysis.comparison import SideBySide
 from psformula.analysis.entry import analyse
 from psformula.analysis.findings import Findings, tabulate
+from psformula.analysis.matched_design import matched_request
 from psformula.diagnostics import sensitivity
 from psformula.errors import is_number, label_of, require, require_choice, require_positive
 from psformula.estimators.catalogue import Choice
@@ -16,6 +17,7 @@ from psformula.formula.scope import caller_names
 from psformula.notes import warn_of
 from psformula.render.labels import require_known
 from psformula.results.comparison import Comparison
+from psformula.results.matched import MatchedSample
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
 from psformula.study.request import (
@@ -34,7 +36,7 @@ from psformula.study.request import (
 
 
 def ate(
-    propensity: str | Propensity,
+    propensity: str | Propensity | MatchedSample,
     outcome: str,
     data: Any = None,
     *,
@@ -69,9 +71,10 @@ def ate(
 
     Parameters
     ----------
-    propensity : str or Propensity
+    propensity : str, Propensity or MatchedSample
         The exposure's model, such as ``"treat ~ x1*x2 + x3"``, or a design from `propensity`, whose
-        data and options then stand in for any that are not given here.
+        data and options then stand in for any that are not given here. A matched sample gives the effect in that
+        sample, adjusted for any covariates in `outcome`.
     outcome : str
         ``"y ~ treat"`` only names the contrast: estimators that need an outcome model then cross the
         exposure with the propensity terms. With covariates, it is the outcome model as written.
@@ -147,7 +150,7 @@ def ate(
 
 
 def apo(
-    propensity: str | Propensity,
+    propensity: str | Propensity | MatchedSample,
     outcome: str,
     data: Any = None,
     *,
@@ -307,9 +310,12 @@ def evalue(
 
 def _findings(propensity: Any, data: Any, caller: Mapping[str, Any], **options: Any) -> Findings:
     require(options["outcome"] is not None, "outcome", None, 'a formula such as "y ~ treat"')
-    design = propensity._analysis if isinstance(propensity, Propensity) else None
+    design = propensity._analysis if isinstance(propensity, Propensity | MatchedSample) else None
     if design is not None and design.completed and options["seed"] is None:
         options["seed"] = design.plan.request.seed
-    analysis = analyse(Request.checked(propensity=propensity, **options), data, caller, design)
+    request = Request.checked(propensity=propensity, **options)
+    if isinstance(propensity, MatchedSample):
+        request = matched_request(request, propensity._analysis)
+    analysis = analyse(request, data, caller, design)
     require_known(options["labels"] or {}, [analysis])
     return tabulate(analysis)

@@ -36,3 +36,8 @@ IMPUTATIONS = Limit(500, "imputations", "A few dozen are enough.")
 SEQUENCE = Limit(1_000_000, "values in a sequence", "Use a coarser step.")
 DRAWS = Limit(20_000_000, "stored draws (draws times rows of the table, or times coefficients)", "Ask for fewer draws.")
 PAIRS = Limit(20_000_000, "matched pairs to list", "Tied rows are all paired: use the weights instead.")
+ASSIGNMENT = Limit(
+    100_000_000,
+    "pairs for optimal or full matching to compare",
+    'Match on the score with no caliper, which has no limit; add `exact` groups; or use method="nearest".',
+)

@@ -8,7 +8,9 @@ from psformula.errors import PsformulaWarning
 
 Code = Literal[
     "data",  # How the formulas and columns were read.
-    "rows",  # Which rows were dropped or kept.
+    "rows",  # Which rows were kept.
+    "dropped",
+    "refit",  # A design that could not be used as it was.
     "trimming",
     "model",
     "separation",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from psformula.analysis.imputation import impute
+from psformula.analysis.matched_design import in_matched_sample
 from psformula.analysis.plan import make_plan
 from psformula.analysis.run import Analysis, Part, run
 from psformula.data.table import Table
@@ -50,17 +51,22 @@ def _table(data: Any, design: Analysis | None) -> Table:
 
 
 def _one(request: Request, table: Table, caller: Mapping[str, Any], design: Analysis | None) -> Analysis:
-    plan = make_plan(request, table, caller, None if design is None else design.plan)
-    if design is None or table.incomplete is not None:
-        return run(plan)
-    earlier = design.plan
-    changes = None if table.source is earlier.table.source else table.changes_from(earlier.table)
+    if design is None:
+        return run(make_plan(request, table, caller))
+    # Any number of a matched sample's unmatched rows may lack the outcome.
+    lenient = request.matched and request.missing is None
+    plan = make_plan(replace(request, missing="drop") if lenient else request, table, caller, design.plan)
+    plan = replace(plan, request=replace(plan.request, missing=request.missing))
+    earlier, is_imputed = design.plan, table.incomplete is not None
+    changes = None if is_imputed or table.source is earlier.table.source else table.changes_from(earlier.table)
     if changes and plan.study.n == earlier.study.n:
         plan.notes.append(
-            Note("rows", f"The score was refitted on `data`, which is not its design's. {changes}.", True)
+            Note("refit", f"The score was refitted on `data`, which is not its design's. {changes}.", True)
         )
-    same_rows = np.array_equal(plan.study.rows.positions, earlier.study.rows.positions)
-    return run(plan, design if same_rows and not changes and plan.request.shares_design_with(earlier.request) else None)
+    same_data = not (is_imputed or changes)
+    plan = in_matched_sample(plan, design, same_data) if request.matched else plan
+    same_rows = same_data and np.array_equal(plan.study.rows.positions, earlier.study.rows.positions)
+    return run(plan, design if same_rows and plan.request.shares_design_with(earlier.request) else None)
 
 
 def _pooled(

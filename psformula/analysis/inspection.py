@@ -9,17 +9,15 @@ import pandas as pd
 
 from psformula.analysis import completed
 from psformula.analysis.completed import over_imputations
-from psformula.analysis.run import Analysis, Part, comparison_notes
+from psformula.analysis.run import Analysis, Part
 from psformula.data.table import Table
 from psformula.diagnostics.balance import balance_table, is_imbalanced, statistics_for
 from psformula.diagnostics.covariates import covariates
 from psformula.diagnostics.overlap import overlap_table
 from psformula.diagnostics.strata import strata_table
 from psformula.errors import require
-from psformula.estimators.base import Estimator, ImpliesWeights, Stratifies
+from psformula.estimators.base import Estimator, ImpliesWeights, Matcher, Stratifies
 from psformula.estimators.catalogue import Selection, find, select
-from psformula.estimators.matching.estimator import LevelMatching
-from psformula.estimators.matching.nearest import Pairs
 from psformula.formula.expression import Expression
 from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side
@@ -69,7 +67,7 @@ def by_column(analysis: Analysis) -> str | None:
 
 
 @np.errstate(all="ignore")
-def _by_row(analysis: Analysis, compute: Callable[[Part, Stage], np.ndarray]) -> pd.DataFrame:
+def by_row(analysis: Analysis, compute: Callable[[Part, Stage], np.ndarray]) -> pd.DataFrame:
     """Columns for the rows used, on the data's own index and in its order."""
     parts = [(stage.study.positions, np.atleast_2d(compute(part, stage))) for part, stage in analysis.stages()]
     positions, values = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
@@ -86,7 +84,7 @@ def stacked(analysis: Analysis, compute: Callable[[Part, Stage], pd.DataFrame]) 
     return pd.concat([table for _, table in tables], ignore_index=True)
 
 
-def _with_estimators(analysis: Analysis, choice: Any, source: Source) -> Analysis:
+def with_estimators(analysis: Analysis, choice: Any, source: Source) -> Analysis:
     """The analysis with the chosen estimators in place of its own: by their labels in it, or any that apply."""
     listed = choice if isinstance(choice, list | tuple) else [choice]
     items = {str(k): v for k, v in choice.items()} if isinstance(choice, Mapping) else dict(enumerate(listed))
@@ -106,7 +104,7 @@ def _with_estimators(analysis: Analysis, choice: Any, source: Source) -> Analysi
 def _with_weights(analysis: Analysis, choice: Any, source: Source, option: str = "estimators") -> Analysis:
     """By default, with each estimator of the table that implies weights and did not fail."""
     if choice is not None:
-        analysis = _with_estimators(analysis, choice, source)
+        analysis = with_estimators(analysis, choice, source)
         without = [
             k for k, estimator in analysis.parts[0].estimators.items() if not isinstance(estimator, ImpliesWeights)
         ]
@@ -136,7 +134,7 @@ def only(part: Part) -> Any:
 
 @over_imputations(completed.by_index)
 def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
-    found = _by_row(analysis, lambda _, stage: stage.score.shown)
+    found = by_row(analysis, lambda _, stage: stage.score.shown)
     return (
         found[0].rename("score")
         if found.shape[1] == 1
@@ -147,7 +145,7 @@ def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
 @over_imputations(completed.by_index)
 def weights(analysis: Analysis, choice: Any, source: Source) -> pd.Series:
     analysis = with_one_weighting(analysis, choice, source)
-    return _by_row(analysis, lambda part, stage: weights_of(only(part), stage))[0].rename("weight")
+    return by_row(analysis, lambda part, stage: weights_of(only(part), stage))[0].rename("weight")
 
 
 @dataclass(frozen=True)
@@ -246,7 +244,7 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
 
     table = stacked(_with_weights(analysis, choice, source), compute)
     notes = [note for note in analysis.notes if note.code in ("overlap", "separation")]
-    is_matched = isinstance(analysis.estimators[analysis.primary], LevelMatching)
+    is_matched = isinstance(analysis.estimators[analysis.primary], Matcher)
     has_weights = all(analysis.primary in arm.weights for arm in arms)
     return OverlapTable(
         table,
@@ -260,58 +258,6 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
 
 @over_imputations(completed.by_column)
 def strata(analysis: Analysis, choice: Any, source: Source) -> pd.DataFrame:
-    analysis = _with_estimators(analysis, choice, source)
+    analysis = with_estimators(analysis, choice, source)
     require(isinstance(only(analysis.parts[0]), Stratifies), "estimator", choice, "one that stratifies")
     return stacked(analysis, lambda part, stage: strata_table(stage, only(part)))
-
-
-@over_imputations(lambda each: replace(each[0], completed=each))
-@np.errstate(all="ignore")
-def matched(analysis: Analysis, choice: Any, source: Source) -> Analysis:
-    """The analysis with one matching estimator alone, and with that estimator's notes for its own."""
-    analysis = _with_estimators(analysis, choice, source)
-    is_matching = isinstance(only(analysis.parts[0]), LevelMatching)
-    require(is_matching, "estimator", choice, "a matching estimator, for a binary or multi-valued exposure")
-    parts = [
-        replace(part, notes=(*only(part).remarks(stage).notes, *comparison_notes(stage, only(part))))
-        for part, stage in analysis.stages()
-    ]
-    return Analysis(replace(analysis.plan, notes=[]), parts)
-
-
-@over_imputations(completed.by_index)
-def matched_weights(analysis: Analysis) -> pd.Series:
-    return _by_row(analysis, lambda part, stage: only(part).implied_weights(stage))[0].rename("weight")
-
-
-@over_imputations(completed.by_index)
-def matched_rows(analysis: Analysis, source: Source) -> pd.DataFrame:
-    positions = _by_row(analysis, lambda _, stage: stage.study.positions)[0].to_numpy()
-    return source().to_pandas().iloc[positions[matched_weights(analysis).to_numpy() > 0]].copy()
-
-
-@over_imputations(completed.by_column)
-def pairs(analysis: Analysis) -> pd.DataFrame:
-    matcher = only(analysis.parts[0])
-    require(isinstance(matcher, Pairs), "kernel", matcher.kernel, "no kernel, if pairs are wanted")
-
-    def compute(_: Part, stage: Stage) -> pd.DataFrame:
-        matches, positions, tables = matcher.matches(stage), stage.study.positions, []
-        for level, found in matches.by_level.items():
-            asked, offered = found.neighbours.pairs()
-            kept = matches.matched[found.query[asked]]
-            rows, partners = found.query[asked[kept]], stage.study.exposure.arms[level].start + offered[kept]
-            distance, share = found.space.distance(rows, partners), 1 / found.neighbours.size[asked[kept]]
-            tables.append(
-                pd.DataFrame(
-                    {"row": positions[rows], "match": positions[partners], "distance": distance, "share": share}
-                )
-            )
-        return pd.concat(tables)
-
-    table = stacked(analysis, compute).sort_values(["row", "distance", "match"], ignore_index=True)
-    table, labels = (
-        table.assign(row_position=table["row"], match_position=table["match"]),
-        analysis.plan.table.index.to_flat_index(),
-    )
-    return table.assign(row=labels[table["row"]], match=labels[table["match"]]) if labels.is_unique else table

@@ -122,7 +122,7 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
         text = (
             f"The score was refitted on the {counted(len(rows))} of this analysis; its design had {design.study.n:,}."
         )
-        notes.append(Note("rows", text, warn=True))
+        notes.append(Note("refit", text, warn=True))
     return Plan(request, formulas, selection, study, outcome, notes, scope.borrowed)
 
 

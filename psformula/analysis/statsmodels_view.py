@@ -41,6 +41,12 @@ def propensity_model(plan: Plan, stage: Stage) -> Any:
 
 def outcome_model(plan: Plan, stage: Stage) -> Any:
     outcome = stage.outcome
+    if plan.request.matched:
+        raise PsformulaError(
+            "`outcome_model` is not supported for a matched sample.",
+            "Its weights and sets are no part of a statsmodels result.",
+            "Fit the model to the sample's `data`, with `match_weight` as weights and `match_set` as clusters.",
+        )
     if not outcome.is_plain:
         raise PsformulaError(
             "`outcome_model` is not supported for a time to event, or where outcomes are missing.",

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from psformula.errors import PsformulaError
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw
 from psformula.study.exposure import Binary, Dose, MultiValued
@@ -160,6 +161,35 @@ class ImpliesWeights(Estimator):
     def implied_weights(self, stage: Stage) -> np.ndarray:
         """Of shape (n,), without the sampling weights."""
         return raw(stage.balancing)[0]
+
+
+class Matcher(ImpliesWeights):
+    """Its weights pick out a matched sample."""
+
+    #: Whether its error is clustered by its sets, as for small sets that were matched without replacement.
+    has_independent_sets: ClassVar[bool] = False
+
+    def sets(self, stage: Stage) -> np.ndarray | None:
+        """Each row's matched set, or -1. None where a row can be in several."""
+        return None
+
+    def links(self, stage: Stage) -> dict[str, np.ndarray]:
+        """Who is matched to whom, and at what distance."""
+        raise PsformulaError(
+            "This matched sample has no pairs or distances.",
+            f"It comes from {self.description()}.",
+            "Use its `weights`, or its `data`.",
+        )
+
+    def total_distance(self, stage: Stage) -> float:
+        return float(self.links(stage)["distance"].sum())
+
+    def holds_its_weights(self, stage: Stage) -> bool:
+        """Whether its `means` take the weights as given, and so call for the error of a matched sample."""
+        return True
+
+    def rows_used(self, stage: Stage) -> int:
+        return int(np.count_nonzero(self.implied_weights(stage)))
 
 
 class Stratifies(Estimator):

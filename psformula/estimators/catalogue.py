@@ -22,10 +22,16 @@ from psformula.estimators.doubly_robust import AIPW, TMLE, BangRobins, WeightedR
 from psformula.estimators.g_estimation import GEstimation
 from psformula.estimators.matching.estimator import Matching
 from psformula.estimators.matching.kernel import KernelMatching
-from psformula.estimators.matching.nearest import GreedyMatching, MultiValuedMatching, NearestMatching
+from psformula.estimators.matching.pairs import (
+    FullMatching,
+    GreedyMatching,
+    MultiValuedMatching,
+    NearestMatching,
+    OptimalMatching,
+)
 from psformula.estimators.regression import Naive, Regression
 from psformula.estimators.score_regression import PSRegression
-from psformula.estimators.strata.exact import Exact
+from psformula.estimators.strata.exact import Coarsened, Exact
 from psformula.estimators.strata.stratification import LevelStrata, MultiValuedStrata, Stratification
 from psformula.estimators.survival.modelled import CensoredAIPW, CoxStandardisation
 from psformula.estimators.weighting import IPW, HorvitzThompson
@@ -62,7 +68,16 @@ VERSIONS: dict[type, tuple[type, ...]] = {
     Naive: (Naive, NaiveCurve),
     Regression: (Regression, RegressionCurve, CoxStandardisation),
     Stratification: (LevelStrata, MultiValuedStrata, DoseStrata),
-    Matching: (NearestMatching, MultiValuedMatching, GreedyMatching, KernelMatching, DoseMatching),
+    Matching: (
+        NearestMatching,
+        MultiValuedMatching,
+        GreedyMatching,
+        OptimalMatching,
+        FullMatching,
+        KernelMatching,
+        DoseMatching,
+    ),
+    Exact: (Exact, Coarsened),
     PSRegression: (PSRegression, MeanScoreRegression, DensityScoreRegression),
     GEstimation: (GEstimation, DoseGEstimation),
     IPW: (IPW, HorvitzThompson, IPWCurve),
@@ -79,6 +94,9 @@ _ELSEWHERE = {
         '"matching"': "psmatch psm nearest nn",
         'psf.Matching(distance="mahalanobis")': "nnmatch mahalanobis",
         'psf.Matching(kernel="epanechnikov")': "kernel",
+        'psf.Matching(method="optimal")': "optimal optmatch",
+        'psf.Matching(method="full")': "full fullmatch",
+        'psf.Exact(bins="auto")': "cem coarsened",
         '"stratification"': "subclass subclassification blocking",
         '"entropy_balancing"': "ebal entropy ebalance",
         '"ipw"': "iptw glm ps hajek",

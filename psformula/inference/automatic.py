@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from psformula.estimators.base import BOOTSTRAPS, Estimator, Stratifies
+from psformula.estimators.base import BOOTSTRAPS, Estimator, Matcher, Stratifies
 from psformula.inference.estimate import Estimate
 from psformula.inference.information import Information
 from psformula.inference.mover import Mover
-from psformula.numerics.autodiff import Traced
+from psformula.numerics.autodiff import Traced, raw
 from psformula.study.exposure import Shift
 from psformula.study.stage import Stage
 
@@ -25,7 +25,7 @@ class Automatic:
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self._information: dict[bool, Information] = {}
+        self._information: dict[Estimator | bool, Information] = {}
 
     @cached_property
     def corrected(self) -> Traced:
@@ -33,12 +33,20 @@ class Automatic:
         return self.stage.full.under(self.stage.weights, corrected=True)
 
     def information(self, estimator: Estimator) -> Information:
-        weighted = estimator.support.weighting is not None
-        return self._information.setdefault(weighted, Information(self.stage, weighted))
+        """Under a matched sample's weights, the inverse probability weights, or the sampling weights alone."""
+        stage, is_matched = self.stage, isinstance(estimator, Matcher) and estimator.holds_its_weights(self.stage)
+        key = estimator if is_matched else estimator.support.weighting is not None
+        if key not in self._information:
+            if isinstance(key, Matcher):
+                weights = stage.followed(stage.full.weights * key.implied_weights(stage))
+            else:
+                weights = stage.followed(stage.balanced_weights) if key else stage.outcome.among_seen(stage.weights)
+            self._information[key] = Information(stage, raw(weights)[0])
+        return self._information[key]
 
     def df(self, estimator: Estimator, influences: np.ndarray) -> np.ndarray:
         """The fewer of those that the design promises, and of those that the units' `influences` show."""
-        design = self._design_df(estimator)
+        design = self.design_df(estimator)
         if self.lacks_events(estimator):
             return design
         squares = np.square(influences / np.abs(influences).max(axis=1, keepdims=True))
@@ -53,7 +61,7 @@ class Automatic:
             min(sampling.df, *(sampling.units_in(arm) - 1 for arm in self.stage.study.exposure.arms)), 1
         )
 
-    def _design_df(self, estimator: Estimator) -> np.ndarray:
+    def design_df(self, estimator: Estimator) -> np.ndarray:
         return np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
 
     def is_thin(self, estimator: Estimator) -> bool:
@@ -64,7 +72,7 @@ class Automatic:
             needed = max(needed, ROWS_PER_STRATUM * (estimator.partitions(self.stage.full)[0].max() + 1))
         if (
             information.effective_rows < needed
-            or self._design_df(estimator).min() < FEWEST_DF
+            or self.design_df(estimator).min() < FEWEST_DF
             or self.lacks_events(estimator)
         ):
             return True

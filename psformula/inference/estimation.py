@@ -7,9 +7,10 @@ import numpy as np
 
 from psformula import limits
 from psformula.errors import PsformulaError
-from psformula.estimators.base import BOOTSTRAPS, Asked, Conventional, Estimator, OwnVariance
+from psformula.estimators.base import BOOTSTRAPS, Asked, Conventional, Estimator, Matcher, OwnVariance
 from psformula.inference.automatic import Automatic
 from psformula.inference.estimate import Estimate
+from psformula.inference.matched import in_matched_sample
 from psformula.inference.resampling import Replicates
 from psformula.inference.sandwich import conventional, own_estimate, sandwich
 from psformula.inference.widening import widen
@@ -108,6 +109,12 @@ def _estimate(
         and stage.outcome.is_plain
     ):
         estimate = conventional(estimator, stage.full)
+    if estimate is None and isinstance(estimator, Matcher) and estimator.holds_its_weights(stage):
+        thin = auto and stage.study.sampling.df is None and automatic.is_thin(estimator)
+        estimate = in_matched_sample(estimator, stage, thin)
+        estimate.df = (
+            automatic.design_df(estimator) if thin else automatic.survey_df if auto else stage.study.sampling.df
+        )
     if estimate is None:
         design_df = stage.study.sampling.df
         thin = auto and kind == "sandwich" and design_df is None and automatic.is_thin(estimator)

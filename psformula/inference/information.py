@@ -5,20 +5,16 @@ from functools import cached_property
 import numpy as np
 
 from psformula.models.scores import effective_size
-from psformula.numerics.autodiff import raw
 from psformula.study.contrasts import Comparison
 from psformula.study.events import Events
 from psformula.study.stage import Stage
 
 
 class Information:
-    """Under the sampling weights alone or, if `weighted`, times the inverse probability weights."""
+    """Under an estimator's `weights`, of shape (n,)."""
 
-    def __init__(self, stage: Stage, weighted: bool) -> None:
-        self.stage, self.arms = stage, stage.study.exposure.arms
-        self.weights = raw(
-            stage.followed(stage.balanced_weights) if weighted else stage.outcome.among_seen(stage.weights)
-        )[0]
+    def __init__(self, stage: Stage, weights: np.ndarray) -> None:
+        self.stage, self.arms, self.weights = stage, stage.study.exposure.arms, weights
 
     @cached_property
     def effective_rows(self) -> float:

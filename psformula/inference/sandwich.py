@@ -84,13 +84,13 @@ def own_estimate(estimator: OwnVariance, stage: Stage, asked: Asked) -> Estimate
     if (found := own(stage)) is None:
         return None
     linear, measure = stage.as_mean(lambda of: own(of).means, lambda: estimator.implied_weights(stage))  # type: ignore[attr-defined]
-    estimate = _from_own(stage, found) if measure is None else _from_own(stage, own(linear), measure)
+    estimate = from_own(stage, found) if measure is None else from_own(stage, own(linear), measure)
     if estimator.models_censoring(stage):
         estimate.notes.append(Note("interval", "Its error takes the model for `censoring` as known, and so errs wide."))
     return estimate
 
 
-def _from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) -> Estimate:
+def from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) -> Estimate:
     means, contrasts = own.means if means is None else means, stage.outcome.contrasts
     values, slopes = values_and_slopes(means, contrasts)
     estimate = Estimate(
@@ -101,7 +101,7 @@ def _from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) 
         return estimate
     variances = np.vecdot(slopes @ covariance, slopes)
     if own.fallback is not None and not (variances >= 0).all():
-        return _from_own(stage, own.fallback, means)
+        return from_own(stage, own.fallback, means)
     estimate.errors, estimate.covariance = np.sqrt(np.maximum(variances, 0)), covariance
     if own.draws is not None:
         estimate.use_draws(np.transpose(compare(list(own.draws.T), contrasts)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -64,8 +64,11 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
 
     Replicates keep an approximate inverse Hessian unless they are to be `differentiable`.
     """
-    start = equations.cold_start() if full is None else full.start
+    start, unseen = _cold_start(equations) if full is None else (full.start, None)
     ridge = newton.RIDGE * start.hessian
+    if unseen is not None:  # Nothing else holds these directions, so they are held firmly.
+        ridge = ridge + np.abs(start.hessian).max() * unseen @ unseen.T
+        free = (unseen @ arbitrary_direction(unseen.shape[1]))[None]
     if full is not None and equations.linear:
         index = equations.index(full.coef)
         hessian = equations.hessian(index) + ridge
@@ -81,7 +84,7 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         guess = newton.invert(start.hessian + ridge)
         found = newton.solve(equations, start.coef, guess, ridge, tolerance, start.scale)
     if equations.linear:
-        return Fit(found.coef, found.inverse, start)
+        return Fit(found.coef, found.inverse, start, None, None if unseen is None else partial(np.asarray, free))
     if full is None and found.gave_up_at is not None and len(found.coef) == 1:
         return Fit(found.coef, found.inverse, start, drift=found.gave_up_at)
     inverse = found.inverse
@@ -95,8 +98,23 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         scaled = ridge * (np.abs(gram).max() / np.abs(start.hessian).max())
         return _solved_with_free_direction(gram + scaled, scaled, found.last_step)[1]
 
+    drift = _drift(equations, found.last_step)
+    if unseen is not None:
+        return Fit(found.coef, inverse, start, drift, partial(np.asarray, free))
     may_be_free = full is not None and (differentiable or (equations.weights == 0).any())
-    return Fit(found.coef, inverse, start, _drift(equations, found.last_step), find_free if may_be_free else None)
+    return Fit(found.coef, inverse, start, drift, find_free if may_be_free else None)
+
+
+def _cold_start(equations: Equations) -> tuple[Start, np.ndarray | None]:
+    """Also the directions in the coefficients, as columns, that only rows of no weight speak of; or None."""
+    start = equations.cold_start()
+    if len(equations.weights) > 1 or equations.weights.all():
+        return start, None
+    values, vectors = np.linalg.eigh(np.nan_to_num(equations.gram()[0]))
+    unseen = vectors[:, values < 1e-12 * values[-1]]
+    if not unseen.size:
+        return start, None
+    return start._replace(hessian=start.hessian + np.abs(start.hessian).max() * unseen @ unseen.T), unseen
 
 
 def _drift(equations: Equations, last_step: np.ndarray) -> np.ndarray | None:

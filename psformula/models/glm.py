@@ -90,7 +90,8 @@ class GLM:
             level = self.family.index_of(np.atleast_2d((self.weights * self.y).sum() / size))
             level = level - (0 if self.offset is None else (self.weights * self.offset).sum() / size)
             totals = self._column_totals(self.weights * level)
-            coef = (newton.invert(gram * (1 + newton.RIDGE * np.eye(gram.shape[1]))) @ totals[:, :, None])[:, :, 0]
+            ridge = newton.RIDGE * np.abs(gram).max() * np.eye(gram.shape[1])
+            coef = newton.solved(gram + ridge, totals[:, :, None])[:, :, 0]
         index = self._shifted(level)
         steepness = (self.weights * self.family.steering(index, self.y)).sum() / size
         spread = (self.weights * self.family.residual(index + 0 * self.y, self.y) ** 2).sum() / steepness

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from psformula.numerics.neighbours import SAME_DISTANCE, Neighbours, Space
 
@@ -19,19 +19,15 @@ def greedy(space: Space, query: np.ndarray, pool: slice, turns: np.ndarray, want
     offered = space.cells[pool]
     rows = np.tile(turns, min(wanted, len(offered)))
     choose = _on_a_line if space.points.ndim == 1 else _in_space
-    groups = np.zeros(len(space.points), dtype=np.intp) if space.groups is None else space.groups
-    choices = choose(space.points, groups, space.cells[query[rows]], offered, min(caliper, sys.float_info.max))
+    space = space if space.groups is not None else space._replace(groups=np.zeros(len(space.points), dtype=np.intp))
+    choices = choose(space, space.cells[query[rows]], offered, min(caliper, sys.float_info.max))
     columns = np.fromiter(choices, np.intp, len(rows))
-    found = columns >= 0
-    links = sparse.csr_array((np.ones(found.sum()), (rows[found], columns[found])), (len(query), len(offered)))
-    return Neighbours(np.arange(len(query)), np.arange(len(offered)), links)
+    return Neighbours.of_rows(rows[columns >= 0], columns[columns >= 0], (len(query), len(offered)))
 
 
-def _on_a_line(
-    points: np.ndarray, groups: np.ndarray, asking: np.ndarray, offered: np.ndarray, caliper: float
-) -> Iterator[int]:
+def _on_a_line(space: Any, asking: np.ndarray, offered: np.ndarray, caliper: float) -> Iterator[int]:
     """Used rows point on to their free neighbours, and the pointers are shortened as they are followed."""
-    order = ties_shuffled(offered)
+    points, groups, order = space.points, space.groups, ties_shuffled(offered)
     cells, nowhere, margin = offered[order], np.inf, SAME_DISTANCE
     sorted_points, sorted_groups = [0, *points[cells].tolist(), 0], [-1, *groups[cells].tolist(), -1]
     leftward = list(range(len(sorted_points)))
@@ -53,19 +49,35 @@ def _on_a_line(
         yield rows[chosen]
 
 
-def _in_space(
-    points: np.ndarray, groups: np.ndarray, asking: np.ndarray, offered: np.ndarray, caliper: float
-) -> Iterator[int]:
-    order = ties_shuffled(offered)
-    pool, pool_groups, grouped = points[offered[order]], groups[offered[order]], groups.any()
+def _windows(space: Any, asking: np.ndarray, offered: np.ndarray, caliper: float) -> tuple[np.ndarray, ...]:
+    """The order of the pool, and the run of it that each row must search, by whichever limit leaves least to search."""
+    keys = [2.0 * space.groups, *(() if space.bounds is None else space.bounds)]
+    keys += [space.points[:, 0] / caliper] * (space.points.shape[1] == 1 and caliper < sys.float_info.max)
+    shuffled, choices = ties_shuffled(offered), []
+    for key in keys:
+        order = shuffled[np.argsort(key[offered[shuffled]], kind="stable")]
+        choices.append((order, *np.searchsorted(key[offered[order]], key[asking] + [[-1.001], [1.001]])))
+    return min(choices, key=lambda choice: (choice[2] - choice[1]).sum())
+
+
+def _in_space(space: Any, asking: np.ndarray, offered: np.ndarray, caliper: float) -> Iterator[int]:
+    order, starts, stops = _windows(space, asking, offered, caliper)
+    cells, grouped = offered[order], space.groups.any()
+    pool, groups = space.points[cells], space.groups[cells]
+    bounds = np.empty((0, len(cells))) if space.bounds is None else space.bounds[:, cells]
     lengths = np.vecdot(pool, pool)
-    for cell in asking:
-        squared = lengths - pool @ (2 * points[cell])
+    for cell, run in zip(asking.tolist(), map(slice, starts.tolist(), stops.tolist()), strict=True):
+        squared = lengths[run] - np.dot(pool[run], 2 * space.points[cell])
         if grouped:
-            squared[pool_groups != groups[cell]] = np.inf
-        chosen = int(squared.argmin())
-        if squared[chosen] == np.inf or np.linalg.norm(pool[chosen] - points[cell]) > caliper:
+            squared[groups[run] != space.groups[cell]] = np.inf
+        for k, bound in enumerate(bounds):
+            squared[np.abs(bound[run] - space.bounds[k, cell]) > SAME_DISTANCE] = np.inf
+        if (
+            not len(squared)
+            or squared[place := int(squared.argmin())] == np.inf
+            or np.linalg.norm(pool[chosen := run.start + place] - space.points[cell]) > caliper
+        ):
             yield -1
-            continue
-        lengths[chosen] = np.inf
-        yield order[chosen]
+        else:
+            lengths[chosen] = np.inf
+            yield order[chosen]

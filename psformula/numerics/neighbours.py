@@ -1,7 +1,8 @@
 """Nearest neighbours with ties shared. Tied rows form one cell, so memory stays linear in the rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,12 +16,19 @@ MOST_TREE_DIMENSIONS, MOST_BY_PRODUCTS, BLOCK_CELLS = 9, 32, 1 << 20
 class Space(NamedTuple):
     """Each row's cell, and each cell's `points` and exact-matching group.
 
-    Points are numbers, ascending within ascending groups, or vectors of shape (cells, dimensions).
+    Points are numbers, ascending within ascending groups, or vectors of shape (cells, dimensions). With vectors may
+    come `bounds`, of shape (k, cells): values in which matched cells differ by at most 1.
     """
 
     cells: np.ndarray
     points: np.ndarray
     groups: np.ndarray | None = None
+    bounds: np.ndarray | None = None
+
+    def allows(self, first: Any, second: Any) -> Any:
+        """Whether these cells are within each other's bounds."""
+        within = (np.abs(bound[first] - bound[second]) <= SAME_DISTANCE for bound in self.bounds)  # type: ignore[union-attr]
+        return reduce(np.logical_and, within)
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         gap = self.points[self.cells[first]] - self.points[self.cells[second]]
@@ -33,6 +41,13 @@ class Neighbours:
     def __init__(self, query: np.ndarray, pool: np.ndarray, links: sparse.csr_array) -> None:
         self.query, self.pool, self.links = query, pool, links
         self.size = self.sum(None)
+
+    @classmethod
+    def of_rows(cls, asking: np.ndarray, chosen: np.ndarray, shape: tuple[int, int]) -> "Neighbours":
+        """From links between single rows."""
+        return cls(
+            np.arange(shape[0]), np.arange(shape[1]), sparse.csr_array((np.ones(len(asking)), (asking, chosen)), shape)
+        )
 
     def sum(self, values: np.ndarray | None) -> np.ndarray:
         """For each query row, the sum of the pool's `values` over its matches."""
@@ -111,21 +126,35 @@ def _in_space(
     """Ask for more neighbours until the last one is past all ties."""
     points, reach = _apart_by_group(space, caliper)
     search = _searcher(points[offered], space.groups is not None)
-    pending, count = np.arange(len(asking)), wanted + 1
-    rows, columns = [], []
+    pending, count = _not_hopeless(space, asking, offered), wanted + 1
+    rows, columns = [pending[:0]], [pending[:0]]
     while len(pending):
-        distance, found = search(points[asking[pending]], count)
-        distance[distance > reach * SAME_DISTANCE] = np.inf
-        enough = np.cumsum(np.append(sizes, 0)[found], axis=1) >= wanted
-        last = np.where(enough, distance, np.inf).min(axis=1, keepdims=True)
-        taken = np.isfinite(distance) & (distance <= last * SAME_DISTANCE)
-        settled = ~taken[:, -1]
-        row, column = np.nonzero(taken & settled[:, None])
-        rows.append(pending[row])
-        columns.append(found[row, column])
-        pending, count = pending[~settled], 2 * count
+        unsettled = []
+        for block in np.array_split(pending, len(pending) * count // (4 * BLOCK_CELLS) + 1):
+            distance, found = search(points[asking[block]], count)
+            distance[distance > reach * SAME_DISTANCE] = np.inf
+            held = np.append(sizes, 0)[found]
+            if space.bounds is not None:
+                held *= space.allows(asking[block, None], offered.take(found, mode="clip"))
+            last = np.where(np.cumsum(held, axis=1) >= wanted, distance, np.inf).min(axis=1, keepdims=True)
+            within = np.isfinite(distance) & (distance <= last * SAME_DISTANCE)
+            row, column = np.nonzero(within & (held > 0) & ~within[:, -1:])
+            rows.append(block[row])
+            columns.append(found[row, column])
+            unsettled.append(block[within[:, -1]])
+        pending, count = np.concatenate(unsettled), (2 if space.bounds is None else 4) * count
     row = np.concatenate(rows)
     return np.bincount(row, minlength=len(asking)), np.concatenate(columns)[np.argsort(row, kind="stable")]
+
+
+def _not_hopeless(space: Space, asking: np.ndarray, offered: np.ndarray) -> np.ndarray:
+    """The places of the cells that have any of the pool within their bounds. The others would search all of it."""
+    if space.bounds is None:
+        return np.arange(len(asking))
+    from scipy.spatial import KDTree
+
+    tree = KDTree(np.unique(space.bounds[:, offered].T, axis=0))
+    return np.flatnonzero(tree.query(space.bounds[:, asking].T, p=np.inf)[0] <= SAME_DISTANCE)
 
 
 def _searcher(pool: np.ndarray, grouped: bool) -> Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]:

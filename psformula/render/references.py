@@ -4,8 +4,12 @@ REFERENCES = {
     "Abadie and Imbens 2006": "Large sample properties of matching estimators for average treatment effects. "
     "Econometrica 74, 235-267.",
     "Abadie and Imbens 2016": "Matching on the estimated propensity score. Econometrica 84, 781-807.",
+    "Abadie and Spiess 2022": "Robust post-matching inference. Journal of the American Statistical Association 117, "
+    "983-995.",
     "Austin 2009": "Balance diagnostics for comparing the distribution of baseline covariates between treatment "
     "groups in propensity-score matched samples. Statistics in Medicine 28, 3083-3107.",
+    "Austin, Jembere and Chiu 2018": "Propensity score matching and complex surveys. Statistical Methods in Medical "
+    "Research 27, 1240-1257.",
     "Bang and Robins 2005": "Doubly robust estimation in missing data and causal inference models. Biometrics 61, "
     "962-973.",
     "Barnard and Rubin 1999": "Small-sample degrees of freedom with multiple imputation. Biometrika 86, 948-955.",
@@ -13,6 +17,8 @@ REFERENCES = {
     "Survey Methodology 28, 169-181.",
     "Brookhart, Schneeweiss, Rothman, Glynn, Avorn and Stürmer 2006": "Variable selection for propensity score "
     "models. American Journal of Epidemiology 163, 1149-1156.",
+    "Cameron, Gelbach and Miller 2011": "Robust inference with multiway clustering. Journal of Business and Economic"
+    " Statistics 29, 238-249.",
     "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational studies."
     " Biometrics 24, 295-313.",
     "Cochran 1977": "Sampling Techniques, 3rd edition. Wiley.",
@@ -31,6 +37,8 @@ REFERENCES = {
     "Hernán and Robins 2020": "Causal Inference: What If. Chapman and Hall/CRC.",
     "Hirano and Imbens 2004": "The propensity score with continuous treatments. In Gelman and Meng (eds.), Applied "
     "Bayesian Modeling and Causal Inference from Incomplete-Data Perspectives, 73-84. Wiley.",
+    "Iacus, King and Porro 2012": "Causal inference without balance checking: coarsened exact matching. Political "
+    "Analysis 20, 1-24.",
     "Imai and Ratkovic 2014": "Covariate balancing propensity score. Journal of the Royal Statistical Society B 76, "
     "243-263.",
     "Imai and van Dyk 2004": "Causal inference with general treatment regimes: generalizing the propensity score. "
@@ -45,6 +53,8 @@ REFERENCES = {
     "Economic Review 76, 604-620.",
     "Li, Morgan and Zaslavsky 2018": "Balancing covariates via propensity score weighting. Journal of the American "
     "Statistical Association 113, 390-400.",
+    "MacKinnon and White 1985": "Some heteroskedasticity-consistent covariance matrix estimators with improved "
+    "finite sample properties. Journal of Econometrics 29, 305-325.",
     "McCandless, Gustafson and Austin 2009": "Bayesian propensity score analysis for observational data. Statistics "
     "in Medicine 28, 94-112.",
     "Morris, White and Crowther 2019": "Using simulation studies to evaluate statistical methods. Statistics in "
@@ -59,6 +69,11 @@ REFERENCES = {
     " on confounders. Biometrics 48, 479-495.",
     "Robins, Rotnitzky and Zhao 1994": "Estimation of regression coefficients when some regressors are not always "
     "observed. Journal of the American Statistical Association 89, 846-866.",
+    "Rosenbaum 1989": "Optimal matching for observational studies. Journal of the American Statistical Association "
+    "84, 1024-1032.",
+    "Rosenbaum 1991": "A characterization of optimal designs for observational studies. Journal of the Royal "
+    "Statistical Society B 53, 597-610.",
+    "Rosenbaum 2002": "Observational Studies, 2nd edition. Springer.",
     "Rosenbaum and Rubin 1983": "The central role of the propensity score in observational studies for causal "
     "effects. Biometrika 70, 41-55.",
     "Rosenbaum and Rubin 1984": "Reducing bias in observational studies using subclassification on the propensity "

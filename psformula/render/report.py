@@ -55,7 +55,7 @@ def _sections(result: Findings, labels: Labels) -> dict[str, list[Any]]:
         inspection.balance(analysis, None, None, source, {}),
         inspection.overlap(analysis, None, source),
     )
-    table = estimates.document(result, labels, text.PAGE_WIDTH)
+    table, sensitivity = estimates.document(result, labels, text.PAGE_WIDTH), text.sensitivity(result, labels)
     return {
         "Answer": [
             *text.answer(result, labels),
@@ -76,10 +76,10 @@ def _sections(result: Findings, labels: Labels) -> dict[str, list[Any]]:
                 partial(balance.plot, balanced, labels),
             ),
         ],
-        "Sensitivity to unmeasured confounding": text.sensitivity(result, labels),
+        "Sensitivity to unmeasured confounding": sensitivity,
         "Assumptions": [text.assumptions(result, balanced, overlapping)],
         "Methods": [methods],
-        "References": references(methods),
+        "References": references(" ".join([methods, *(block for block in sensitivity if isinstance(block, str))])),
         "Reproducibility": [text.versions(result)],
     }
 

@@ -5,10 +5,14 @@ from dataclasses import replace
 from importlib.metadata import version
 from math import isnan
 
+import numpy as np
+
 from psformula.analysis.findings import Findings, Row, evalues
+from psformula.analysis.hidden_bias import GAMMAS, bounds_of, paired_row
 from psformula.analysis.inspection import BalanceTable, OverlapTable
+from psformula.analysis.run import Analysis
 from psformula.diagnostics.balance import IMBALANCE
-from psformula.errors import counted
+from psformula.errors import PsformulaError, counted
 from psformula.render.document import Document, Grid, fixed, p_text
 from psformula.render.estimates import arms_grid
 from psformula.render.estimates_table import effect_format
@@ -113,7 +117,30 @@ def sensitivity(result: Findings, labels: Labels) -> list[str | Document]:
         "outcome, to explain the estimate away. A value of 1 for the limit means that the interval already includes no "
         "effect. Differences of means and odds ratios are converted to risk ratios approximately."
     )
-    return [words, Document("", grids=[Grid("", headers, rows, "llrrr")])]
+    return [words, Document("", grids=[Grid("", headers, rows, "llrrr")]), *_hidden_bias(result.analysis, labels)]
+
+
+def _hidden_bias(analysis: Analysis, labels: Labels) -> list[str | Document]:
+    """Nothing, unless a row has matched pairs."""
+    try:
+        label = paired_row(analysis)
+    except PsformulaError:
+        return []
+    found = {
+        labels.subgroup(analysis, part.value): bounds_of(part.estimators[label], stage)
+        for part, stage in analysis.stages()
+    }
+    rows = [
+        [where or "all", *map(p_text, bounds.p_upper(np.array(GAMMAS))), fixed(bounds.critical_gamma(), 2)]
+        for where, bounds in found.items()
+    ]
+    words = (
+        f"These bounds (Rosenbaum 2002) are for the pairs of {labels(label)}. Suppose that an unmeasured confounder "
+        "could give one of a pair Γ times the other's odds of exposure. The table gives the largest one-sided p-value "
+        f"that {next(iter(found.values())).test} could then have, and the Γ at which it reaches 0.05."
+    )
+    headers = ["pairs", *(f"Γ = {gamma:g}" for gamma in GAMMAS), "Γ for 0.05"]
+    return [words, Document("", grids=[Grid("", headers, rows, "l" + "r" * (len(headers) - 1))])]
 
 
 def assumptions(result: Findings, balance: BalanceTable, overlap: OverlapTable) -> Document:

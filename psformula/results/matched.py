@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from psformula.analysis import inspection
+from psformula.analysis import inspection, matched_rows
 from psformula.analysis.run import Analysis
 from psformula.data.table import Table
 from psformula.formula.scope import caller_names
@@ -14,7 +14,7 @@ from psformula.results.fitted import Sample
 
 
 class MatchedSample(Sample):
-    """The outcome of matching, on the data's own index."""
+    """The outcome of matching, on the data's own index. Pass it to `ate` or `apo` in place of the first formula."""
 
     def __init__(self, analysis: Analysis, table: Table) -> None:
         super().__init__(analysis)
@@ -26,12 +26,20 @@ class MatchedSample(Sample):
     @property
     def weights(self) -> pd.Series:
         """Each analysed row's matching weight; 0 for a row that is not used."""
-        return inspection.matched_weights(self._analysis)
+        return matched_rows.weights(self._analysis)
 
     @property
     def data(self) -> pd.DataFrame:
-        """The data's rows that matching keeps, with its own columns only."""
-        return inspection.matched_rows(self._analysis, self._table)
+        """The data's rows that matching keeps, with `match_weight` and `match_set`.
+
+        The weight leaves out any sampling weight. With replacement, where a row can be in several, the set is missing.
+        """
+        return matched_rows.rows(self._analysis, self._table)
+
+    @property
+    def total_distance(self) -> float:
+        """The sum of the distances between each row and its matches, counting each pair of a matched set once."""
+        return matched_rows.total_distance(self._analysis)
 
     @property
     def pairs(self) -> pd.DataFrame:
@@ -40,7 +48,7 @@ class MatchedSample(Sample):
         They are index labels, for ``.loc``, unless labels repeat: then they are positions. `row_position` and
         `match_position` are always positions, for ``.iloc``.
         """
-        return inspection.pairs(self._analysis)
+        return matched_rows.pairs(self._analysis)
 
     def balance(self, extra: str | None = None, *, labels: Given = None) -> Balance:
         """Balance before and after this matching."""

@@ -1,13 +1,14 @@
 """The result of `propensity`: the design stage, which never sees the outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psformula.analysis import inspection
+from psformula.analysis import inspection, matched_rows
 from psformula.analysis.entry import retargeted
 from psformula.data.table import Table
 from psformula.errors import require
-from psformula.estimators.matching.estimator import Matching
+from psformula.estimators.matching.estimator import Matching, Method
+from psformula.estimators.strata.exact import Exact
 from psformula.notes import warn_of
 from psformula.render import overlap
 from psformula.render.document import Document
@@ -28,32 +29,33 @@ class Propensity(Fitted):
 
     def match(
         self,
-        neighbors: int | Matching = 1,
+        neighbors: int | Matching | Exact = 1,
         *,
         estimand: Estimand | None = None,
         focal: Any = None,
-        replace: bool = True,
-        caliper: float | None = None,
+        method: Method = "nearest",
+        replace: bool | None = None,
+        caliper: float | Mapping[str, float] | None = None,
         distance: str = "score",
         kernel: str | None = None,
         bandwidth: float | None = None,
         exact: str | Sequence[str] | None = None,
         order: str = "descending",
     ) -> MatchedSample:
-        """Match the rows, with the options of `Matching` or with one such estimator.
+        """Match the rows, with the options of `Matching`, or with one such estimator or an `Exact`.
 
-        The `estimand` is this design's. If that was not chosen it is the ATE or, without replacement, the ATT.
+        The `estimand` is this design's. If none was chosen it is the ATE or, for pairs without replacement, the ATT.
         """
-        estimator = neighbors
-        options = (replace, caliper, distance, kernel, bandwidth, exact, order)
-        if isinstance(estimator, Matching):
-            alone = Matching(1, *options) == Matching()
-            require(alone, "neighbors", estimator, "either a Matching or its options by keyword, not both")
+        options = (replace, caliper, distance, kernel, bandwidth, exact, order, method)
+        if isinstance(neighbors, Matching | Exact):
+            estimator, alone = neighbors, Matching(1, *options) == Matching()
+            require(alone, "neighbors", estimator, "either an estimator or its options by keyword, not both")
         else:
-            estimator = Matching(estimator, *options)
-        estimand = estimand or self._analysis.plan.request.estimand or (None if estimator.replace else "ATT")
+            estimator = Matching(neighbors, *options)
+        needs_focal = isinstance(estimator, Matching) and not estimator.replace and estimator.method != "full"
+        estimand = estimand or self._analysis.plan.request.estimand or ("ATT" if needs_focal else None)
         table = self._table()
-        matched = inspection.matched(retargeted(self._analysis, estimand, focal), estimator, lambda: table)
+        matched = matched_rows.matched(retargeted(self._analysis, estimand, focal), estimator, lambda: table)
         warn_of(matched.notes)
         return MatchedSample(matched, table)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from psformula.analysis import findings, inspection, statsmodels_view
+from psformula.analysis import findings, hidden_bias, matched_rows, statsmodels_view
 from psformula.analysis.findings import Findings
 from psformula.estimators.base import Estimator
 from psformula.render import estimates, methods
@@ -58,7 +58,7 @@ class Result(Fitted):
 
     def matches(self, estimator: str | Estimator = "matching") -> MatchedSample:
         """The matched rows, pairs and weights of a matching estimator."""
-        return MatchedSample(inspection.matched(self._analysis, estimator, self._table), self._table())
+        return MatchedSample(matched_rows.matched(self._analysis, estimator, self._table), self._table())
 
     def heterogeneity(self) -> pd.DataFrame:
         """With `by`, a Wald test for each estimator and contrast that the subgroups do not differ."""
@@ -72,6 +72,17 @@ class Result(Fitted):
         that scale, exact only for ratios and risk differences.
         """
         return findings.evalues(self._findings)
+
+    def rosenbaum(
+        self, gamma: float | Sequence[float] = hidden_bias.GAMMAS, estimator: str | None = None
+    ) -> pd.DataFrame:
+        """For matched pairs, the largest p-value that hidden bias could give (Rosenbaum 2002).
+
+        Each `gamma` is the most by which the odds of exposure may differ within a pair. `p_upper` is one-sided, in the
+        direction of the pairs' mean difference, by the signed-rank test or, for a binary outcome, McNemar's. The
+        outcomes are not adjusted for covariates. `estimator` is a row's label, by default the first that has pairs.
+        """
+        return hidden_bias.rosenbaum(self._analysis, gamma, estimator)
 
     def plot(self, ax: Any = None, *, estimators: str | Sequence[str] | None = None, labels: Given = None) -> Any:
         """A forest plot or, for several doses, curves with bands. Takes and returns matplotlib Axes."""

@@ -42,11 +42,14 @@ class Leverage:
         hidden = shares * _restored(pull, leverage) / self.sampling.weights
         return attach(raw(means), (means, lambda g: g), (self.root, lambda g: g.ravel()[groups] * hidden))
 
+    def shares(self, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The leverage of each row's unit in a weighted mean: its share of its group's weight."""
+        own = np.nan_to_num(weights / np.bincount(groups, weights[0])[groups])
+        return self.sampling.own_totals(own, groups).clip(0, MOST_LEVERAGE)
+
     def of_weights(self, weights: Traced, groups: np.ndarray) -> Traced:
-        """A unit's leverage is taken as its share of its group's weight."""
-        w = raw(weights)
-        leverage = self.sampling.own_totals(np.nan_to_num(w / np.bincount(groups, w[0])[groups]), groups)
-        return attach(w, (weights, lambda g: g / np.sqrt(1 - leverage.clip(0, MOST_LEVERAGE))))
+        spare = 1 - self.shares(raw(weights), groups)
+        return attach(raw(weights), (weights, lambda g: g / np.sqrt(spare)))
 
     def of_fit(self, fit: Fit, equations: Any) -> Fit:
         """Its `own_pull`, added to a row's own linear predictor, takes that row's unit out of the prediction."""

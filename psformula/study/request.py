@@ -100,6 +100,8 @@ class Request:
     seed: Any = 0
     conf_level: Any = 0.95
     n_jobs: Any = None
+    #: Whether its design is a matched sample.
+    matched: bool = False
 
     @classmethod
     def checked(cls, **arguments: Any) -> "Request":

@@ -188,7 +188,7 @@ def _dropped_note(
             'Leave out the columns with the most gaps, or choose missing="impute", "indicator" or "drop". For gaps in '
             "the outcome, give censoring=.",
         )
-    return Note("rows", f"Dropped {count}. The results are about the rest.{unlike}", warn=True)
+    return Note("dropped", f"Dropped {count}. The results are about the rest.{unlike}", warn=True)
 
 
 def _require_no_gaps(values: Values, name: str) -> None:

@@ -85,6 +85,10 @@ class Stage:
         stage._design, stage._full = self._design, self._full and self._full.of(outcome)
         return stage
 
+    def reweighted(self, factors: np.ndarray) -> Self:
+        """With each case weight multiplied. Its fits take the place of this stage's, so only one of the two may fit."""
+        return self.under(self.weights * factors, self.kind)  # type: ignore[arg-type]
+
     def at_each_time(self) -> list[Self]:
         """A stage for each horizon of a time to event. Any other outcome has one."""
         return [self]

@@ -81,6 +81,35 @@ def cells():
     yield from scarce_cells()
     yield from survival_cells()
     yield from gap_cells()
+    yield from matching_cells()
+
+
+def after_matching(data, matcher, outcome="y ~ z", estimand="ATT", **options):
+    return psf.ate(psf.propensity("z ~ x1 + x2", data, estimand=estimand, **options).match(matcher), outcome)
+
+
+def matching_cells():
+    """Each has one row, `matching`."""
+    optimal, full = psf.Matching(method="optimal"), psf.Matching(method="full")
+    caliper, cells = psf.Matching(replace=False, caliper={"distance": 0.2, "x1": 0.5}), psf.Exact(bins="auto")
+
+    def cell(name, matcher, design=designs.to_match, sizes=(1000, 5000), **options):
+        return Cell(
+            "Matched samples", name, design, partial(after_matching, matcher=matcher, **options), 1, sizes=sizes
+        )
+
+    yield cell("optimal", optimal, sizes=SIZES)
+    yield cell("full, ATT", full, sizes=SIZES)
+    yield cell("full, ATE", full, sizes=SIZES, estimand="ATE")
+    yield cell("a covariate's caliper", caliper)
+    yield cell("coarsened", cells)
+    for name, matcher in (("optimal", optimal), ("with replacement", psf.Matching()), ("coarsened", cells)):
+        yield cell(f"{name}, adjusted", matcher, outcome="y ~ z + x1 + x2")
+    for name, matcher in (("optimal", optimal), ("full", full), ("with replacement", psf.Matching())):
+        for sites in (20, 100):
+            design = partial(designs.to_match, sites=sites)
+            yield cell(f"{name}, {sites} clusters", matcher, design, (2000,), cluster="site")
+        yield cell(f"{name}, sampling weights", matcher, partial(designs.to_match, sampled=True), weights="w")
 
 
 def gap_cells():

@@ -85,6 +85,21 @@ class Dose:
         return frame(x, z=z, y=rng.normal(x @ OUTCOME_SLOPES + z))
 
 
+def to_match(n, rng, sites=0, sampled=False):
+    """A quarter are treated, and the effect is 1. Rows may come from `sites`, or be `sampled` unequally by arm."""
+    size = 6 * n if sampled else n
+    x1, x2 = rng.normal(size=(2, size))
+    site = rng.integers(max(sites, 1), size=size)
+    habit, level, slope = rng.normal(size=(3, max(sites, 1)))[:, site] * bool(sites)
+    z = rng.binomial(1, expit(0.5 * x1 + 0.4 * x2 + 0.4 * habit - 1.3))
+    y = rng.normal(z * (1 + 0.3 * slope) + x1 + 0.5 * x2 + 0.3 * x1**2 + 0.5 * level)
+    data = pd.DataFrame({"x1": x1, "x2": x2, "z": z, "y": y, "site": site})
+    if not sampled:
+        return data
+    chance = 0.05 + 0.25 * expit(x2 + 0.5 * x1 * z)
+    return data.assign(w=1 / chance)[rng.random(size) < chance]
+
+
 def clustered(n, rng):
     """Sites of 20 rows, each with its own baseline and its own effect, around a mean effect of 1."""
     site, x = np.arange(n) // 20, rng.standard_normal((n, 2))

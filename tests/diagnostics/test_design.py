@@ -148,7 +148,7 @@ def test_crumps_rule_minimises_the_variance():
 
 def test_estimators_without_a_survey_error_say_so(data):
     for options in ({"weights": "w"}, {"cluster": "site"}):
-        result = psf.ate("t ~ x", "y ~ t", data, **options)
+        result = psf.ate("dose ~ x", "y ~ dose", data, **options)
         assert "matching" not in set(result.tidy()["estimator"]) and "matching is left out" in str(result)
 
 

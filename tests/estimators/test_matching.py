@@ -122,7 +122,7 @@ def test_each_treated_row_gets_its_own_k_controls():
     matched = psf.propensity("t ~ x + v", data).match(3, replace=False)
     assert matched.pairs["match"].is_unique and (matched.pairs.groupby("row").size() == 3).all()
     assert set(matched.pairs["row"]) == set(data.index[data["t"] == 1])
-    pd.testing.assert_frame_equal(matched.data, data[matched.weights > 0])
+    pd.testing.assert_frame_equal(matched.data[data.columns], data[matched.weights > 0])
     assert len(matched.data) == 4 * data["t"].sum()
 
 

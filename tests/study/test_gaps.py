@@ -258,3 +258,11 @@ def test_what_cannot_be_imputed_is_refused_or_noted(data):
             call()
     with refused("no column 'nope'"):
         psf.ate(SCORE, "y ~ t", data, missing=psf.Impute(auxiliary=["nope"]))
+
+
+@pytest.mark.parametrize("outcome", ["y", "event"])
+def test_a_category_whose_outcomes_are_all_missing_cannot_be_predicted(outcome):
+    data = cohort()
+    data[outcome] = data[outcome].mask(data["g"] == "west")
+    with refused("cannot predict"):
+        psf.ate("t ~ x", f"{outcome} ~ t + g", data, censoring="~ x", estimators="regression")

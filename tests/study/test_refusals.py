@@ -38,7 +38,7 @@ import psformula as psf
         ("t ~ x", "y ~ t", {"estimators": "hirano_imbens"}, "not defined for a binary"),
         ("t ~ x", "cost ~ t", {"estimators": "g_estimation", "scale": "ratio"}, "differences only"),
         ("t ~ x", "y ~ t", {"estimators": "matching", "estimand": "ATO"}, "not the ATO"),
-        ("t ~ x", "y ~ t", {"estimators": "matching", "weights": "w"}, "sampling weights"),
+        ("dose ~ x", "y ~ dose", {"estimators": "matching", "weights": "w"}, "sampling weights"),
         ("t ~ x", "y ~ t", {"estimators": psf.Matching(replace=False)}, "ATT"),
         ("t ~ x", "event ~ t", {"estimators": "joint"}, "normal outcome"),
         ("t ~ x", "y ~ t", {"estimand": "ATX"}, "estimand"),

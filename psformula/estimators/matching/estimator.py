@@ -1,16 +1,20 @@
 """The matching estimator's options, and what its versions for levels share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from psformula.errors import require, require_choice, require_flag, require_positive, require_whole
-from psformula.estimators.base import ANY_OUTCOME, Estimator, ImpliesWeights, Remarks, Support
+from psformula.errors import is_number, require, require_choice, require_flag, require_positive, require_whole
+from psformula.estimators.base import ANY_OUTCOME, Estimator, Matcher, Remarks, Support
+from psformula.estimators.named_columns import column_names
 from psformula.notes import Note
 from psformula.study.stage import Stage
 
+Method = Literal["nearest", "optimal", "full"]
+#: The names in a `caliper` that are no columns.
+SCALES = ("distance", "score", "logit")
 ORDERS = {
     "descending": "starting with the rows most likely to have their own exposure",
     "ascending": "starting with the rows least likely to have their own exposure",
@@ -28,9 +32,12 @@ class Matching(Estimator):
     neighbors : int
         Matches for each row. With replacement, every row tied with the last is used too.
     replace : bool
-        Whether a row may serve as a match more than once. Without, only the ATT and ATC exist.
-    caliper : float, optional
-        The largest distance allowed, in standard deviations of the distance variable.
+        Whether a row may serve as a match more than once: by default it may, with ``method="nearest"``. Without
+        replacement, pairs give only the ATT and ATC.
+    caliper : float or dict, optional
+        The largest distance allowed, in standard deviations of the distance variable. A dict such as
+        ``{"distance": 0.2, "age": 5}`` also limits columns, in their own units, and ``"score"`` or ``"logit"``, in
+        their standard deviations.
     distance : {"score", "logit", "mahalanobis"}
         The last is on the propensity model's columns, with their covariance over all rows.
     kernel : {"epanechnikov", "gaussian"}, optional
@@ -43,45 +50,49 @@ class Matching(Estimator):
     order : {"descending", "ascending", "data"}
         Without replacement, who chooses first: by the probability of being in the target level, or as
         the rows stand. Ties are broken at random, by a fixed seed.
+    method : {"nearest", "optimal", "full"}
+        Each row in turn takes its nearest; or the matches have the least total distance; or, at the least total,
+        every row joins a set with one row of one arm and any number of the other.
     """
 
     neighbors: int = 1
-    replace: bool = True
-    caliper: float | None = None
+    replace: bool | None = None
+    caliper: float | Mapping[str, float] | None = None
     distance: str = "score"
     kernel: str | None = None
     bandwidth: float | None = None
     exact: str | Sequence[str] | None = None
     order: str = "descending"
+    method: Method = "nearest"
 
     name, title = "matching", "matching"
     support = Support(
-        outcomes=ANY_OUTCOME,
-        estimands=("ATE", "ATT", "ATC"),
-        inference=("sandwich",),
-        survey=False,
-        weighting="like rows",
+        outcomes=ANY_OUTCOME, estimands=("ATE", "ATT", "ATC"), inference=("sandwich",), weighting="like rows"
     )
     citation = "Rosenbaum and Rubin 1983"
 
     def __post_init__(self) -> None:
         require_whole("neighbors", self.neighbors, 1)
+        require_choice("method", self.method, get_args(Method))
+        object.__setattr__(self, "replace", self.method == "nearest" if self.replace is None else self.replace)
         require_flag("replace", self.replace)
-        require_positive("caliper", self.caliper)
+        object.__setattr__(self, "caliper", _checked_caliper(self.caliper, self.distance))
         require_positive("bandwidth", self.bandwidth)
         require_choice("distance", self.distance, list(DISTANCES))
         require_choice("order", self.order, list(ORDERS))
-        require(self.order == "descending" or not self.replace, "order", self.order, "it only with replace=False")
-        names = [self.exact] if isinstance(self.exact, str) else [] if self.exact is None else self.exact
-        valid = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-        require(valid, "exact", self.exact, "a column name or a list of them")
-        object.__setattr__(self, "exact", tuple(names) or None)
+        is_greedy = self.method == "nearest" and not self.replace
+        require(
+            self.order == "descending" or is_greedy, "order", self.order, 'it only with replace=False, for "nearest"'
+        )
+        require(self.method == "nearest" or not self.replace, "replace", True, 'it only with method="nearest"')
+        require(self.method != "full" or self.neighbors == 1, "neighbors", self.neighbors, "none for full matching")
+        object.__setattr__(self, "exact", column_names("exact", self.exact))
         if self.kernel is None:
             require(self.bandwidth is None, "bandwidth", self.bandwidth, "it only with a kernel")
         else:
             require_choice("kernel", self.kernel, ("epanechnikov", "gaussian"))
             alone = (self.neighbors, self.replace, self.caliper, self.exact) == (1, True, None, None)
-            wanted = "it without neighbors, replace, caliper, exact or the Mahalanobis distance"
+            wanted = "it without method, neighbors, replace, caliper, exact or the Mahalanobis distance"
             require(alone and self.distance != "mahalanobis", "kernel", self.kernel, wanted)
 
     def description(self) -> str:
@@ -89,22 +100,56 @@ class Matching(Estimator):
         if self.kernel is not None:
             return f"{self.kernel.title()} kernel matching on {distance}"
         reuse = "with replacement, keeping ties" if self.replace else f"without replacement, {ORDERS[self.order]}"
-        phrases = [f"1:{self.neighbors} nearest-neighbour matching on {distance} {reuse}"]
-        phrases += (
-            [f"within a caliper of {self.caliper:g} standard deviations of that distance"] if self.caliper else []
-        )
+        phrases = [
+            {
+                "nearest": f"1:{self.neighbors} nearest-neighbour matching on {distance} {reuse}",
+                "optimal": f"optimal 1:{self.neighbors} matching on {distance} without replacement",
+                "full": f"optimal full matching on {distance}",
+            }[self.method]
+        ]
+        for name, width in self.calipers.items():
+            scale = f"standard deviations of {DISTANCES.get(name, 'that distance')}" if name in SCALES else f"in {name}"
+            phrases.append(f"within a caliper of {width:g} {scale}")
         phrases += [f"exactly on {' and '.join(self.exact)}"] if self.exact else []
         return ", ".join(phrases)
 
+    @property
+    def named_calipers(self) -> tuple[tuple[str, float], ...]:
+        return self.caliper if isinstance(self.caliper, tuple) else ()
+
+    @property
+    def calipers(self) -> dict[str, float]:
+        """By what each limits."""
+        given = self.named_calipers or (("distance", self.caliper),) * (self.caliper is not None)
+        return {"distance" if name == self.distance else name: width for name, width in given}  # type: ignore[misc]
+
+    @property
+    def geometry(self) -> "Matching":
+        """With only the options that place the rows."""
+        bounds = {name: width for name, width in self.calipers.items() if name != "distance"}
+        return Matching(caliper=bounds or None, distance=self.distance, exact=self.exact, method=self.method)
+
     def grouping(self) -> tuple[str, ...]:
-        return tuple(self.exact or ())
+        return (*(self.exact or ()), *(name for name in self.calipers if name not in SCALES))
 
     @property
     def uses_score(self) -> bool:
-        return self.distance != "mahalanobis" or not self.replace
+        return self.distance != "mahalanobis" or not self.replace or bool({"score", "logit"} & set(self.calipers))
 
 
-class LevelMatching(Matching, ImpliesWeights):
+def _checked_caliper(caliper: Any, distance: str) -> Any:
+    """A dict becomes a tuple of its items, which can be hashed."""
+    items: Any = tuple(caliper.items()) if isinstance(caliper, Mapping) else caliper
+    named = isinstance(items, tuple) and all(
+        isinstance(item, tuple) and isinstance(item[0], str) and is_number(item[1]) and item[1] > 0 for item in items
+    )
+    wanted = 'a positive number, or a dict of them such as {"distance": 0.2, "age": 5}'
+    require(named or items is None or (is_number(items) and items > 0), "caliper", caliper, wanted)
+    require(not (named and {"distance", distance} <= set(dict(items))), "caliper", caliper, "one for the distance")
+    return items or None
+
+
+class LevelMatching(Matching, Matcher):
     def found(self, stage: Stage) -> Any:
         """The full data's matches: their `target`, `matched` and `weights`."""
         raise NotImplementedError
@@ -114,9 +159,6 @@ class LevelMatching(Matching, ImpliesWeights):
 
     def implied_weights(self, stage: Stage) -> np.ndarray:
         return self.found(stage).weights
-
-    def rows_used(self, stage: Stage) -> int:
-        return int(np.count_nonzero(self.implied_weights(stage)))
 
     def remarks(self, stage: Stage) -> Remarks:
         study, found, notes = stage.study, self.found(stage), self.method_notes(stage)

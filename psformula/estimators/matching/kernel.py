@@ -8,7 +8,7 @@ import numpy as np
 from psformula.errors import PsformulaError
 from psformula.estimators.base import BOOTSTRAPS
 from psformula.estimators.matching.estimator import DISTANCES, LevelMatching
-from psformula.estimators.matching.matches import scored_level
+from psformula.estimators.matching.space import scored_level
 from psformula.estimators.ranked import ranking
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw
@@ -68,7 +68,7 @@ _full_kernel_matches = per_study(_kernel_matches)
 
 
 class KernelMatching(LevelMatching):
-    support = replace(LevelMatching.support, inference=BOOTSTRAPS, survey=True)
+    support = replace(LevelMatching.support, inference=BOOTSTRAPS)
     citation = "Heckman, Ichimura and Todd 1998"
 
     @property
@@ -90,6 +90,9 @@ class KernelMatching(LevelMatching):
         for replicate in np.flatnonzero(np.broadcast_to(~stage.score.failed, len(weights))).tolist():
             weights[replicate] = _kernel_matches(stage, self, replicate).weights
         return stage.arm_means(stage.weights * weights)
+
+    def holds_its_weights(self, stage: Stage) -> bool:
+        return False
 
     def particulars(self, stage: Stage) -> str:
         return f"a bandwidth of {self.found(stage).width:.4g}"

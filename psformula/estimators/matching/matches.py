@@ -1,24 +1,27 @@
 """Who is matched to whom, for an exposure with levels."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
 
 from psformula.errors import PsformulaError
+from psformula.estimators.matching.estimator import Matching
+from psformula.estimators.matching.searches import search
+from psformula.estimators.matching.space import matching_space, require_plain_calipers, scored_level
 from psformula.estimators.ranked import ranking
 from psformula.numerics.neighbours import Neighbours, Space
-from psformula.numerics.operators import arbitrary_direction
-from psformula.numerics.ranking import Ranking, joint_codes
+from psformula.numerics.ranking import quantile_strata
 from psformula.study.stage import Stage, per_study
 
 
 @dataclass(frozen=True)
 class Imputation:
-    """The `query` rows' matches among the rows of one level, within the absolute caliper `width`."""
+    """The `query` rows' matches among the rows of one `arm`, within the absolute caliper `width`."""
 
     query: np.ndarray
+    arm: slice
     neighbours: Neighbours
     space: Space
     width: float
@@ -37,62 +40,37 @@ class Matches:
     def weights(self) -> np.ndarray:
         return self.matched + self.uses
 
+    def links(self) -> dict[str, np.ndarray]:
+        """Each matched `row` with each `match` of it, their `distance`, and the match's `share` of that row."""
+        parts = []
+        for found in self.by_level.values():
+            asked, offered = found.neighbours.pairs()
+            kept = self.matched[found.query[asked]]
+            rows, partners = found.query[asked[kept]], found.arm.start + offered[kept]
+            parts.append((rows, partners, found.space.distance(rows, partners), 1 / found.neighbours.size[asked[kept]]))
+        return dict(
+            zip(("row", "match", "distance", "share"), map(np.concatenate, zip(*parts, strict=True)), strict=True)
+        )
 
-def scored_level(stage: Stage, level: int) -> int:
-    """The level whose score finds matches of `level`: its own, unless two levels share one."""
-    return level if len(stage.study.exposure.arms) > 2 else 1
-
-
-def _mahalanobis_points(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in coordinates whose covariance is the identity, and a code that equal rows share."""
-    design = stage.study.propensity.observed
-    points = design.times(np.eye(design.width))
-    points -= points.mean(axis=1, keepdims=True)
-    values, vectors = np.linalg.eigh(points @ points.T / (stage.study.n - 1))
-    points = points.T @ (vectors / np.sqrt(np.where(values > 1e-10, values, np.inf)))
-    direction = arbitrary_direction(design.width)
-    return points, joint_codes([Ranking.of(points @ d).ranks for d in (direction, direction**-2)])
+    @cached_property
+    def sets(self) -> np.ndarray:
+        """A code that linked rows share, or -1."""
+        links, n = self.links(), len(self.uses)
+        graph = scipy.sparse.coo_array((links["share"], (links["row"], links["match"])), (n, n))
+        return np.where(self.weights > 0, scipy.sparse.csgraph.connected_components(graph, directed=False)[1], -1)
 
 
 @per_study
-def _space(stage: Stage, distance: str, exact: tuple[str, ...], level: int) -> tuple[Space, float]:
-    """Where the rows lie, and one standard deviation there."""
-    study, groups = stage.study, None
-    if distance == "mahalanobis":
-        (points, cells), spread = _mahalanobis_points(stage), 1.0
-    else:
-        ranked = ranking(stage, level)
-        cells, points = (
-            ranked.ranks,
-            (ranked.values if distance == "logit" else scipy.special.expit(ranked.values))[ranked.ranks],
-        )
-        spread = float(points.std(ddof=1))
-    if exact:
-        columns = (study.rows.groups[study.rows.table.name_of(name)] for name in exact)
-        groups = joint_codes([study.encoder.sorted(column.data) for column in columns])
-        cells = joint_codes([groups, cells])
-    first = np.empty(cells.max() + 1, dtype=np.intp)
-    first[cells] = np.arange(study.n)
-    return Space(cells, points[first], None if groups is None else groups[first]), spread
-
-
-#: Given the space, the query rows, a level and the absolute caliper: their matches among that level's rows.
-Search = Callable[[Space, np.ndarray, int, float], Neighbours]
-
-
-def find_matches(stage: Stage, search: Search, distance: str, caliper: float | None, exact: Sequence[str]) -> Matches:
+def find_matches(stage: Stage, options: Matching) -> Matches:
     study, exposure, target = stage.study, stage.study.exposure, stage.study.in_target
+    require_plain_calipers(stage, options)
     matched, by_level = target.copy(), {}
-    for level in range(len(exposure.arms)):
-        if level == study.target.focal:
-            continue
-        space, spread = _space(
-            stage, distance, tuple(exact), 1 if distance == "mahalanobis" else scored_level(stage, level)
-        )
-        query = np.flatnonzero(target & (exposure.codes != level))
-        width = np.inf if caliper is None else caliper * spread
-        by_level[level] = Imputation(query, search(space, query, level, width), space, width)
-        matched[query[by_level[level].neighbours.size == 0]] = False
+    for level, arm in enumerate(exposure.arms):
+        if level != study.target.focal:
+            query = np.flatnonzero(target & (exposure.codes != level))
+            neighbours = search(stage, options, query, level)
+            by_level[level] = Imputation(query, arm, neighbours, *matching_space(stage, options, level))
+            matched[query[neighbours.size == 0]] = False
     if matched.sum() < 2:
         raise PsformulaError(
             "Too few rows can be matched.",
@@ -101,7 +79,22 @@ def find_matches(stage: Stage, search: Search, distance: str, caliper: float | N
         )
     uses = np.zeros(study.n)
     for level, found in by_level.items():
-        uses[exposure.arms[level]] = found.neighbours.spread(
-            matched[found.query] / np.maximum(found.neighbours.size, 1)
-        )
+        shares = matched[found.query] / np.maximum(found.neighbours.size, 1)
+        uses[found.arm] = found.neighbours.spread(shares)
+        if study.sampling.weighted:
+            uses[found.arm] *= _calibration(stage, level, found, shares)
     return Matches(target, matched, by_level, uses)
+
+
+def _calibration(stage: Stage, level: int, found: Imputation, shares: np.ndarray) -> np.ndarray:
+    """Matches keep their own sampling weights. This scales them to those of the rows that they stand for.
+
+    It does so within a few strata of the score, in case the arms were sampled differently along it.
+    """
+    sampled, ranked = stage.study.sampling.weights[0], ranking(stage, scored_level(stage, level))
+    uses, rows = found.neighbours.spread(shares), int(np.count_nonzero(shares))
+    count = int(min(rows, int(np.count_nonzero(uses))) ** (1 / 3))
+    strata = quantile_strata(ranked._replace(ranks=ranked.ranks[found.arm]), uses, count, rows)
+    wanted = np.bincount(strata, found.neighbours.spread(shares * sampled[found.query]))
+    held = np.bincount(strata, uses * sampled[found.arm])
+    return (wanted / np.where(held > 0, held, 1))[strata]

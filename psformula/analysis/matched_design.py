@@ -1,0 +1,72 @@
+"""The plan of an analysis whose design is a matched sample: the same match, with the outcome formula's covariates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from psformula.analysis.plan import Plan
+from psformula.analysis.run import Analysis
+from psformula.errors import PsformulaError, counted, listing, require
+from psformula.estimators.base import Matcher
+from psformula.estimators.catalogue import Selection
+from psformula.estimators.matching.sample import InMatchedSample, Kept, RegressionInMatchedSample
+from psformula.study.outcome_models import OutcomeModels
+from psformula.study.request import DESIGN, Request
+
+LABEL = "matching"
+#: The options of a design that change no match.
+_FREE = ("cluster", "survey_strata", "reference", "missing")
+
+
+def matcher_of(design: Analysis) -> Matcher:
+    matcher = next(iter(design.estimators.values()))
+    assert isinstance(matcher, Matcher)
+    return matcher.matcher if isinstance(matcher, InMatchedSample) else matcher
+
+
+def matched_request(request: Request, design: Analysis) -> Request:
+    wanted = "none with a matched sample. To set matching beside others, pass the design that it came from"
+    require(request.estimators in (None, LABEL, [LABEL]), "estimators", request.estimators, wanted)
+    for name in (name for name in DESIGN if name not in _FREE and getattr(request, name) is not None):
+        made_with = getattr(design.plan.request, name) or (name == "estimand" and design.plan.study.target.name)
+        same = name != "scores" and getattr(request, name) == made_with
+        require(same, name, getattr(request, name), "it before matching, to propensity(): it would change the match")
+    return replace(request, estimators={LABEL: matcher_of(design)}, matched=True)
+
+
+def in_matched_sample(plan: Plan, design: Analysis, same_data: bool) -> Plan:
+    """Unmatched rows may lack the outcome. Matched rows may only with ``missing="drop"``, and all are matched anew."""
+    assert plan.outcome is not None
+    matcher, kept = matcher_of(design), None
+    lost = np.setdiff1d(design.plan.study.rows.positions, plan.study.rows.positions, assume_unique=True)
+    if same_data and len(lost):
+        kept = _kept(design, matcher)
+        if (gaps := int(np.count_nonzero(kept.weights[lost]))) or plan.request.trim is not None:
+            if plan.request.missing != "drop":
+                raise PsformulaError(
+                    "The matched sample cannot be analysed as it is.",
+                    f"The analysis lacks {listing(plan.study.rows.gaps, quote=False)} in "
+                    f"{counted(gaps, 'matched row') if gaps else 'rows that set the trimming'}.",
+                    'Pass missing="drop" to drop those rows and match again or, for gaps in the outcome, censoring=.',
+                )
+            kept = None
+    notes = [
+        note._replace(text=f"{note.text} The rows were then matched again.") if note.code == "refit" else note
+        for note in plan.notes
+        if not (kept and note.code in ("refit", "dropped"))
+    ]
+    if not OutcomeModels(plan.study, plan.outcome.formula).is_bare:
+        matcher = RegressionInMatchedSample(matcher, kept)
+    elif kept:
+        matcher = InMatchedSample(matcher, kept)
+    return replace(plan, selection=Selection({LABEL: matcher}, named=True), notes=notes)
+
+
+def _kept(design: Analysis, matcher: Matcher) -> Kept:
+    weights, (sets, subgroups) = np.zeros(size := len(design.plan.table.index)), np.full((2, size), -1)
+    remarks = {}
+    for number, (_, stage) in enumerate(design.stages()):
+        positions, own = stage.study.positions, matcher.sets(stage)
+        weights[positions], subgroups[positions] = matcher.implied_weights(stage), number
+        sets[positions], remarks[number] = -1 if own is None else own, matcher.remarks(stage)
+    return Kept(weights, sets if sets.max() >= 0 else None, remarks, subgroups)
