@@ -99,8 +99,7 @@ design = psf.propensity(
     survey,
     estimand="ATT",
 )
-pairs = psf.Matching(replace=False, distance="logit", caliper=0.2)
-matched = design.match(pairs)
+matched = design.match(replace=False, distance="logit", caliper=0.2)
 print(matched)
 ax = matched.balance().plot()
 
@@ -115,19 +114,71 @@ print(trainees.groupby("kept")[["score", "age", "re74", "re75"]].mean().round(2)
 
 # %% [markdown]
 # They are the most typical trainees, with high scores and almost no earlier earnings. Our estimate will be about
-# the other 159, and the table says so by the label `ATT (restricted)`. We estimate from the very match that we
-# checked, and set the naive row beside it.
+# the other 159, and the table says so by the label `ATT (restricted)`. To estimate from the very match that we
+# checked, we pass it to `ate` as the design.
 
 # %%
-result = psf.ate(design, "re78 ~ treat", estimators={"pairs": pairs, "naive": "naive"})
+result = psf.ate(matched, "re78 ~ treat")
 print(result)
 ax = result.plot()
 line = ax.axvline(experiment.tidy()["estimate"].item(), color="black", linestyle=":")
 
 # %% [markdown]
-# The naive comparison is wrong by 10,000 dollars, and matching removes nearly all of that. Its interval contains
-# the experiment's estimate (dotted). It is also wide, and it contains zero. An analyst with only these data could
-# rule out the large harm that the naive row shows, but could not have concluded that training works.
+# Unadjusted, the trainees earned 8,500 dollars *less* than the controls, which is wrong by 10,000. Matching removes
+# nine tenths of that. Its interval contains the experiment's estimate (dotted). It is also wide, and it contains
+# zero. An analyst with only these data could rule out a large harm, but could not have concluded that training
+# works.
+#
+# ## Better matches
+#
+# So far the trainees have chosen one at a time, and an early choice can take the control that a later trainee
+# needed. Three other methods look at everyone at once.
+#
+# - **Optimal matching** picks the pairs whose total distance is least (Rosenbaum 1989).
+# - **Full matching** drops nobody. It forms small sets, each of one trainee with several controls or of one control
+#   with several trainees, again at the least total (Rosenbaum 1991). Weights then make the arms count equally in
+#   each set.
+# - **Coarsened exact matching** needs no score. It cuts each covariate into a few bins, and compares those who
+#   share every bin (Iacus, King and Porro 2012).
+
+# %%
+bins = {"age": [20, 25, 35], "educ": [9, 12], "re74": [1, 5000], "re75": [1, 5000]}
+samples = {
+    "one at a time": design.match(replace=False, distance="logit"),
+    "optimal": design.match(method="optimal", distance="logit"),
+    "full": design.match(method="full", distance="logit"),
+    "coarsened": design.match(psf.Exact(bins=bins)),
+}
+for name, sample in samples.items():
+    balance = sample.balance().tidy().query("estimator != 'unadjusted'")["smd"].abs().max()
+    row = psf.ate(sample, "re78 ~ treat").tidy().iloc[0]
+    kept = sample.data["treat"].sum()
+    print(f"{name:14}{kept} trainees, largest SMD {balance:.2f}, {row['estimate']:5.0f} (SE {row['std_error']:.0f})")
+
+# %% [markdown]
+# Optimal matching barely differs from taking turns, as is usual: it changes who is paired with whom, more than
+# which controls are used. Full matching keeps every trainee and balances best. Coarsening loses 22 trainees, whose
+# bins hold no control. We print the estimates only to compare the methods. In a real study, choose the match by its
+# balance and by whom it keeps, and estimate once. Covariates in the outcome formula then adjust, by regression, for
+# the imbalance that is left.
+
+# %%
+print(psf.ate(samples["full"], "re78 ~ treat + age + educ + re74 + re75").tidy()[["estimate", "std_error"]].round())
+
+# %% [markdown]
+# ## Hidden bias
+#
+# Two matched people may still differ in something that we did not measure. Suppose that it gives one of them
+# $\Gamma$ times the other's odds of treatment. **Rosenbaum's bounds** give the largest p-value that the pairs could
+# then yield (Rosenbaum 2002). We ask this of the smokers in lesson 1.
+
+# %%
+smokers = psf.propensity("qsmk ~ sex + race + age + smokeintensity + smokeyrs + wt71", psf.datasets.nhefs())
+print(psf.ate(smokers.match(method="optimal"), "wt82_71 ~ qsmk").rosenbaum([1, 1.25, 1.5, 2]).round(4))
+
+# %% [markdown]
+# With no hidden bias, $\Gamma = 1$, the evidence that quitting adds weight is overwhelming. It would survive a
+# confounder that raised the odds of quitting by a half, but not one that doubled them.
 #
 # ## What to remember
 #
@@ -154,14 +205,9 @@ print(design.match().overlap())
 # turns negative. Balance vouches only for the covariates that you look at.
 
 # %%
-blind = psf.ate(
-    "treat ~ poly(age, 3) + poly(educ, 2) + black + hisp + marr + nodegree",
-    "re78 ~ treat",
-    survey,
-    estimand="ATT",
-    estimators={"pairs": pairs},
-)
-print(blind.tidy()["estimate"].round().item())
+short = psf.propensity("treat ~ poly(age, 3) + poly(educ, 2) + black + hisp + marr + nodegree", survey)
+blind = short.match(replace=False, distance="logit", caliper=0.2)
+print(psf.ate(blind, "re78 ~ treat").tidy()["estimate"].round().item())
 ax = blind.balance(extra="re74 + re75").plot()
 
 # %% [markdown]

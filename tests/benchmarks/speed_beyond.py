@@ -114,7 +114,45 @@ def imputation():
     yield comparison("5 imputations, 5,000 × 12", ours, "mice", next(in_r(problem.data, "library(mice)", work)), 10)
 
 
-PARTS = {"survival": survival, "imputation": imputation}
+def matching():
+    """Needs MatchIt and optmatch. About a third of the rows are treated. Our time is with the estimate and its error."""
+
+    def ours(problem, **options):
+        return lambda: psf.ate(problem.design().match(**options), "y ~ z").tidy()
+
+    problem = Problem(10_000, 12)
+    peers = {
+        "optimal": (10, partial(statspai.optimal_match, problem.data, "z", "y", problem.names, metric="propensity")),
+        "full": (20, partial(statspai.full_match, problem.data, "y", "z", problem.names)),
+    }
+    for method, (target, peer) in peers.items():
+        times = timed(ours(problem, method=method))[0], "StatsPAI", timed(peer, least=1)[0]
+        yield comparison(f"{method} matching, 10,000 × 12", *times, target)
+    problem = Problem(5000, 12)
+    full = f'mean(matchit(z ~ {problem.terms}, d, method = "full")$weights)'
+    theirs = next(in_r(problem.data, "library(MatchIt); options(optmatch_max_problem_size = Inf)", full, runs=1))
+    yield comparison("full matching, 5,000 × 12", timed(ours(problem, method="full"))[0], "MatchIt", theirs, 100)
+    on_age = {"caliper": {"distance": 0.2, "x0": 0.5}}
+    for n, name, options in (
+        (1_000_000, "optimal matching", {"method": "optimal"}),
+        (1_000_000, "full matching", {"method": "full"}),
+        (1_000_000, "coarsened exact matching", {"neighbors": psf.Exact(bins="auto")}),
+        (100_000, "a covariate's caliper", on_age),
+        (100_000, "the same, without replacement", {"replace": False, **on_age}),
+        (10_000, "the same, optimal", {"method": "optimal", **on_age}),
+        (10_000, "optimal, Mahalanobis", {"method": "optimal", "distance": "mahalanobis"}),
+        (10_000, "full, Mahalanobis", {"method": "full", "distance": "mahalanobis"}),
+        (30_000, "Mahalanobis within a caliper", {"distance": "mahalanobis", "caliper": {"logit": 0.2}}),
+    ):
+        yield alone(f"{name}, {n:,} × 6", ours(Problem(n, 6), **options))
+
+
+def alone(name, work):
+    print(name, seconds := duration(timed(work, least=1)[0]), flush=True)
+    return [name, "", seconds, "", "", "", ""]
+
+
+PARTS = {"survival": survival, "imputation": imputation, "matching": matching}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
