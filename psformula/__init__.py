@@ -16,6 +16,7 @@ from psformula.results.matched import MatchedSample
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
 from psformula.simulation import Simulation, simulate
+from psformula.study.learning.options import Learners
 from psformula.study.request import Impute
 
 __version__ = "0.3.0"
@@ -30,6 +31,7 @@ __all__ = [
     "Exact",
     "Impute",
     "Joint",
+    "Learners",
     "MatchedSample",
     "Matching",
     "Overlap",

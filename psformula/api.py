@@ -20,6 +20,7 @@ from psformula.results.comparison import Comparison
 from psformula.results.matched import MatchedSample
 from psformula.results.propensity import Propensity
 from psformula.results.result import Result
+from psformula.study.learning.options import Learners
 from psformula.study.request import (
     SCALES,
     USUAL_SCALE,
@@ -54,6 +55,7 @@ def ate(
     focal: Any = None,
     at: Any = None,
     scores: Any = None,
+    learners: Learners | Literal["auto"] | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     survey_strata: str | None = None,
@@ -113,6 +115,8 @@ def ate(
     scores : optional
         Known scores in place of fitted ones: a column name, an array or one number. Several levels need
         a column each; for a dose, give its expected value. A dict such as ``{"drug": "p"}`` names their levels.
+    learners : "auto" or Learners, optional
+        Learn the score and the outcome model by cross-fitted machine learning, from the formulas' columns.
     weights, cluster, by : str, optional
         Columns of sampling weights, cluster labels and subgroups. `by` may be an expression, as in ``"I(age > 65)"``.
     survey_strata : str, optional
@@ -166,6 +170,7 @@ def apo(
     focal: Any = None,
     at: Any = None,
     scores: Any = None,
+    learners: Learners | Literal["auto"] | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     survey_strata: str | None = None,
@@ -208,6 +213,7 @@ def propensity(
     reference: Any = None,
     focal: Any = None,
     scores: Any = None,
+    learners: Learners | Literal["auto"] | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     survey_strata: str | None = None,
@@ -229,8 +235,8 @@ def propensity(
     [0.28, -0.01]
     """
     options = {name: value for name, value in locals().items() if name not in ("formula", "data")}
-    for name in ("seed", "n_jobs") if missing in (None, "drop", "indicator") else ():
-        require(options[name] is None, name, options[name], 'it only with missing="impute", in a design')
+    for name in ("seed", "n_jobs") if missing in (None, "drop", "indicator") and learners is None else ():
+        require(options[name] is None, name, options[name], 'it only with missing="impute" or `learners`, in a design')
     design = analyse(Request.checked(propensity=formula, **options), data, caller_names())
     require_known(labels or {}, [design])
     warn_of(design.notes)
@@ -311,7 +317,7 @@ def evalue(
 def _findings(propensity: Any, data: Any, caller: Mapping[str, Any], **options: Any) -> Findings:
     require(options["outcome"] is not None, "outcome", None, 'a formula such as "y ~ treat"')
     design = propensity._analysis if isinstance(propensity, Propensity | MatchedSample) else None
-    if design is not None and design.completed and options["seed"] is None:
+    if design is not None and (design.completed or design.plan.study.learning) and options["seed"] is None:
         options["seed"] = design.plan.request.seed
     request = Request.checked(propensity=propensity, **options)
     if isinstance(propensity, MatchedSample):

@@ -41,3 +41,4 @@ ASSIGNMENT = Limit(
     "pairs for optimal or full matching to compare",
     'Match on the score with no caliper, which has no limit; add `exact` groups; or use method="nearest".',
 )
+SPLITS = Limit(1_000, "folds, over all repeats", "Five folds, repeated a few times, are enough.")

@@ -13,7 +13,7 @@ from psformula.analysis.findings import Row
 from psformula.api import ate
 from psformula.errors import PsformulaError, PsformulaWarning, is_number, require, require_choice, require_whole
 from psformula.formula.scope import caller_names, lending
-from psformula.inference.parallel import run_tasks
+from psformula.parallel import run_tasks
 from psformula.results.result import Result
 from psformula.study.request import SEED_SOURCE, check_jobs, fresh_seed
 

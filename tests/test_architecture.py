@@ -11,7 +11,19 @@ import psformula
 
 ROOT, TESTS = Path(psformula.__file__).parent, Path(__file__).parent
 LAYERS = [
-    *("errors", "limits", "notes", "data", "formula", "numerics", "models", "study", "estimators", "inference"),
+    *(
+        "errors",
+        "limits",
+        "notes",
+        "parallel",
+        "data",
+        "formula",
+        "numerics",
+        "models",
+        "study",
+        "estimators",
+        "inference",
+    ),
     *("diagnostics", "analysis", "render", "results", "api", "simulation", "datasets"),
 ]
 SOURCES = {

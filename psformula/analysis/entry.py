@@ -158,5 +158,7 @@ def retargeted(design: Analysis, estimand: str | None, focal: Any) -> Analysis:
         **vars(plan.request) | {"estimand": estimand, "focal": plan.request.focal if focal is None else focal}
     )
     exposure = read_exposure(plan.formulas.written_exposure, whole.rows, request, whole.exposure)
-    study = Study(whole.rows, exposure, exposure.target(request), whole.terms, whole.score_model)
+    study = Study(
+        whole.rows, exposure, exposure.target(request), whole.terms, whole.score_model, learning=whole.learning
+    )
     return run(replace(plan, request=request, study=study))

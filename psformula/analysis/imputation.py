@@ -13,9 +13,9 @@ from psformula.data.cleaning import Values, clean, require_finite
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, listing, require
 from psformula.formula.functions import DECLARES_FACTOR
-from psformula.inference.parallel import run_tasks
 from psformula.notes import Note
 from psformula.numerics.risk_sets import RiskSets
+from psformula.parallel import run_tasks
 from psformula.study.exposure import read_exposure
 from psformula.study.gaps.chained import Variable, donors
 from psformula.study.gaps.indicators import fill

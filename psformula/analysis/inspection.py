@@ -54,6 +54,7 @@ OWN_COLUMNS = {
         "q1",
         "q3",
         "missing",
+        *("model", "learner", "measure", "loss", "gamma", "p_upper"),
     ),
 }
 #: Gives the table from which to read columns that the analysis did not use.

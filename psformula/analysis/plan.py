@@ -18,6 +18,9 @@ from psformula.notes import Note
 from psformula.study.contrasts import read_contrasts
 from psformula.study.exposure import read_exposure
 from psformula.study.gaps.indicators import add_indicators
+from psformula.study.learning.models import LearnedScore
+from psformula.study.learning.options import Learning
+from psformula.study.learning.support import require_supported
 from psformula.study.nuisance import parametric_score
 from psformula.study.outcome import Outcome, read_outcome
 from psformula.study.request import ROLES, USUAL_SCALE, Request
@@ -74,12 +77,14 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any]) -> R
     named = {role: name for role in ROLES if (name := getattr(request, role)) is not None}
     roles = {role: by if by and role == "by" else _column(table, role, name) for role, name in named.items()}
     scores = score_columns(request.scores, scope)
-    taken = [*roles.values(), *(column.source for column in scores if isinstance(column.source, str))]
+    folds = getattr(request.learners, "folds", None)
+    fold_names = [table.name_of(folds)] if isinstance(folds, str) else []
+    taken = [*roles.values(), *fold_names, *(column.source for column in scores if isinstance(column.source, str))]
     score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
     formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
     grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
     scope.computed_from += map(table.name_of, getattr(request.missing, "auxiliary", ()))
-    return Reading(scope, formulas, selection, roles, scores, grouping)
+    return Reading(scope, formulas, selection, roles, scores, grouping + fold_names)
 
 
 def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None = None) -> Plan:
@@ -117,7 +122,11 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
                 request.inference,
                 '"bootstrap" with survey strata',
             )
-        study = Study(rows, exposure, target, terms, score_model)
+        learning = request.learners and Learning(request.learners, request.seed)
+        if learning:
+            require_supported(request, formulas, exposure, outcome)
+            score_model = score_model if request.learners.score is None else LearnedScore(request.learners)
+        study = Study(rows, exposure, target, terms, score_model, learning=learning)
     if design is not None and len(rows) != design.study.n:
         text = (
             f"The score was refitted on the {counted(len(rows))} of this analysis; its design had {design.study.n:,}."

@@ -18,6 +18,7 @@ from psformula.estimators.base import Estimator, ImpliesWeights
 from psformula.estimators.catalogue import CATALOGUE, version_for
 from psformula.inference.estimate import Estimate
 from psformula.inference.estimation import estimate_all
+from psformula.inference.pooling import over_splits, pooled_notes
 from psformula.notes import Note
 from psformula.numerics.autodiff import trace
 from psformula.study.outcome import Outcome
@@ -99,7 +100,7 @@ def run(plan: Plan, design: Analysis | None = None) -> Analysis:
             if plan.outcome is None:
                 return _design(study)
             own = request if by is None else replace(request, seed=child_seed(request.seed, code))
-            return _estimated(plan, own, study, plan.outcome.on(study))
+            return _over_splits([_estimated(plan, own, split, plan.outcome.on(split)) for split in study.splits()])
 
     with _jobs(request.n_jobs):
         if by is None:
@@ -109,6 +110,14 @@ def run(plan: Plan, design: Analysis | None = None) -> Analysis:
         parts = [_subgroup(partial(part, code), name, value) for code, value in enumerate(by.levels or ())]
     _require_some_subgroup(parts, name, plan.selection.named)
     return Analysis(plan, parts)
+
+
+def _over_splits(parts: list[Part]) -> Part:
+    """Diagnostics are those of the first split."""
+    if len(parts) == 1:
+        return parts[0]
+    estimates = {label: over_splits([part.estimates[label] for part in parts]) for label in parts[0].estimates}
+    return replace(parts[0], estimates=estimates, notes=tuple(pooled_notes(part.notes for part in parts)))
 
 
 def _require_some_subgroup(parts: list[Part], by: str, named: bool) -> None:
@@ -153,7 +162,7 @@ def _design(study: Study) -> Part:
 def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> Part:
     study.encoder.columns(outcome.formula.terms)  # A faulty formula is an error, whoever would use it.
     full = stage_of(study, outcome)
-    estimators, left_out = plan.selection.applicable(full)
+    estimators, left_out = plan.selection.applicable(full, for_intervals=True)
     supports, screened = [estimator.support for estimator in estimators.values()], Screen()
     with trace(study.sampling.weights) as weights:
         stage = full.under(weights, score_known=request.inference == "naive")
@@ -191,6 +200,10 @@ def _annotate(at_times: list[tuple[Stage, Estimate]], estimator: Estimator, requ
         estimate.notes += remarks
         if request.trim is not None:
             estimate.estimand += " (trimmed)"
+        if request.learners and request.learners.clip and estimator.uses_score:
+            estimate.estimand += " (clipped)"
+        if estimate.draws is not None and request.learners and estimator.support.learners:
+            estimate.notes.append(Note("interval", "The learners' predictions stay as they are in every replicate."))
 
 
 def comparison_notes(stage: Stage, estimator: Estimator) -> list[Note]:

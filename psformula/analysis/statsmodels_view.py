@@ -31,7 +31,7 @@ def propensity_model(plan: Plan, stage: Stage) -> Any:
     study: Any = stage.study
     if stage.score.linearisation is None:
         raise PsformulaError(
-            "There is no propensity model.", "The scores were supplied.", "Leave `scores` out to fit one."
+            "There is no propensity model.", "The scores were supplied or learned.", "Leave `scores` or `learners` out."
         )
     y = study.score_model.response(study)
     if y.ndim > 1:
@@ -41,6 +41,8 @@ def propensity_model(plan: Plan, stage: Stage) -> Any:
 
 def outcome_model(plan: Plan, stage: Stage) -> Any:
     outcome = stage.outcome
+    if stage.study.learns_outcome:
+        raise PsformulaError("There is no one outcome model.", "It was learned, in each fold.", "See losses().")
     if plan.request.matched:
         raise PsformulaError(
             "`outcome_model` is not supported for a matched sample.",

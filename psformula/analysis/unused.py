@@ -21,6 +21,8 @@ def unused_by(estimator: Estimator, stage: Stage, request: Request) -> list[Note
         about_score = [f"`{name}`" for name in ("link", "scores") if getattr(request, name) is not None]
         about_score += [offset.label for offset in study.terms.offsets]
         texts += [f"It does not use the score, and so not {' or '.join(about_score)}."] * bool(about_score)
+    if study.learning and not support.learners and support.adjusts:
+        texts.append("It does not use the learners.")
     if stage.outcome.formula.censoring is not None and not estimator.models_censoring(stage):
         texts.append("It does not use the model for `censoring`.")
     if not support.adjusts and study.target.name != "ATE":

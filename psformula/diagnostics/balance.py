@@ -225,7 +225,8 @@ def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[Covariate | No
     """The balance table's least balanced row, if any can be imbalanced, its SMD or correlation, and which that is."""
     study, worst, size = stage.study, None, 0.0
     statistics = statistics_for(study.exposure)
-    if suspects := list(covariates(study.encoder, study.terms, skipped=_plainly_balanced(study, balancing))):
+    balanced = set() if study.learns_score else _plainly_balanced(study, balancing)
+    if suspects := list(covariates(study.encoder, study.terms, skipped=balanced)):
         statistics = statistics(stage, [np.ones(study.n), balancing], 0)
     for covariate in suspects:
         if (sizes := statistics.sizes(covariate)).max() > size:

@@ -84,10 +84,14 @@ def _miscalibration(stage: Stage, index: np.ndarray, residual: np.ndarray, varia
         if excess > 0
         else "are more extreme than the exposure bears out"
     )
-    text = (
-        f"The supplied scores cannot be trusted, nor any overlap that they show: they {cause}. Supply calibrated "
-        "scores that were predicted for held-out rows, or let the formula fit them."
+    source, remedy = (
+        "supplied",
+        "Supply calibrated scores that were predicted for held-out rows, or let the formula fit them",
     )
+    if stage.study.learns_score:
+        source, remedy = "learned", 'Wrap the learner in CalibratedClassifierCV, or use "auto"'
+        cause = "are less extreme than the exposure bears out" if excess > 0 else cause
+    text = f"The {source} scores cannot be trusted, nor any overlap that they show: they {cause}. {remedy}."
     return [Mark(Note("mark", text, warn=True), lambda estimator: estimator.uses_score)]
 
 

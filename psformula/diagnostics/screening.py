@@ -33,7 +33,7 @@ class Screen(NamedTuple):
 
 def screen(stage: Stage, weighs: bool) -> Screen:
     """Refuse data without overlap. `weighs` says that some row divides by the score."""
-    separation = check_positivity(stage.score, stage.study)
+    separation = check_positivity(stage.score, stage.study) if weighs or not stage.study.learns_score else []
     found = _overlap(stage.score, stage, weighs)
     balance = balance_note(stage, raw(stage.followed(stage.balancing))[0], "weighting") if weighs else []
     return Screen((*separation, *found.notes, *balance), (*found.marks, *score_marks(stage.score, stage)))
@@ -117,10 +117,11 @@ def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]
     worst, size, measure = worst_imbalance(stage, balancing)
     if worst is None or not size > IMBALANCE:
         return []
+    remedy = "in the propensity formula" + ", or another learner" * stage.study.learns_score
     is_category = worst.categories is not None or np.isin(worst.data, (worst.data.min(), worst.data.max())).all()
     text = (
         f"Poor balance after {method}: {worst.name} keeps {measure} of {size:.2f}. See balance(), and try "
-        f"{'its' if is_category else 'squares or'} interactions in the propensity formula."
+        f"{'its' if is_category else 'squares or'} interactions {remedy}."
     )
     return [Note("balance", text, warn=size > SEVERE_IMBALANCE)]
 

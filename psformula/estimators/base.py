@@ -50,6 +50,8 @@ class Support:
     needs_density: bool = False
     #: Whether it estimates average potential outcomes, and not only their contrasts.
     averages: bool = True
+    #: Whether its interval holds with learners, because small errors in either model cancel to first order.
+    learners: bool = False
 
     @property
     def basis(self) -> str:
@@ -119,6 +121,17 @@ class Estimator:
             return "it does not support missing outcomes"
         if outcome is not None and outcome.formula.terms.offsets and not support.reads_covariates:
             return "it has no outcome model to hold the offset, which is not one of person-time"
+        return None
+
+    def obstacle_with_learners(self, stage: Stage) -> str | None:
+        """Why its interval would not hold with this study's, if it would not."""
+        study, support = stage.study, self.support
+        if support.learners:
+            return None
+        if study.learns_score and (self.uses_score or (study.target.overlap and support.adjusts)):
+            return "its interval is not valid with a learned score"
+        if study.learns_outcome and support.model == "implied":
+            return "its interval is not valid with a learned outcome model"
         return None
 
     def left_out_of_the_default(self, stage: Stage) -> str | None:

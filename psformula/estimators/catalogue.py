@@ -129,12 +129,13 @@ class Selection(NamedTuple):
         """It depends on the question alone, and stays even if it fails."""
         return next((label for label in PRIMARY if label in applicable and not self.named), applicable[0])
 
-    def applicable(self, stage: Stage) -> tuple[dict[str, Estimator], list[Note]]:
+    def applicable(self, stage: Stage, for_intervals: bool = False) -> tuple[dict[str, Estimator], list[Note]]:
         """The version of each that applies, and notes on those that an option rules out."""
         kept, left_out = {}, dict[str, list[str]]()
         for label, estimator in self.estimators.items():
             version = version_for(estimator, type(stage.study.exposure), type(stage.outcome))
-            obstacle = version.obstacle(stage) or (None if self.named else version.left_out_of_the_default(stage))
+            obstacle = version.obstacle(stage) or (version.obstacle_with_learners(stage) if for_intervals else None)
+            obstacle = obstacle or (None if self.named else version.left_out_of_the_default(stage))
             if obstacle is None:
                 kept[label] = version
             elif self.named:

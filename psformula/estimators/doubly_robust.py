@@ -1,12 +1,12 @@
 """Estimators that are consistent if either the score or the outcome model is right."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from psformula.errors import require_choice
-from psformula.estimators.base import ImpliesWeights, Remarks, Support, Widenable
+from psformula.estimators.base import Estimator, ImpliesWeights, Remarks, Support, Widenable
 from psformula.models.families import LOGIT
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, clip, log, total
@@ -23,15 +23,23 @@ def _augmented(stage: Stage, predictions: list[Traced], fitted: Traced) -> list[
     return [stage.average(prediction) + correction[:, z] for z, prediction in enumerate(predictions)]
 
 
+class TakesLearners(Estimator):
+    support = replace(BOTH_MODELS, learners=True)
+
+    def obstacle_with_learners(self, stage: Stage) -> str | None:
+        if stage.study.learns_score and stage.study.target.overlap:
+            return "its interval is not valid for an ATO whose population is that of a learned score"
+        return None
+
+
 @dataclass(frozen=True)
-class AIPW(ImpliesWeights, Widenable):
+class AIPW(TakesLearners, ImpliesWeights, Widenable):
     r"""Augmented IPW: :math:`\sum [t\,\hat\mu(z, X) + w_z (Y - \hat\mu(z, X))] / \sum t`, for target weights :math:`t`.
 
     For a dose, the pseudo-outcome of Kennedy et al. (2017) is regressed on the terms in the dose.
     """
 
     name, title = "aipw", "augmented inverse probability weighting"
-    support = BOTH_MODELS
     citation = "Robins, Rotnitzky and Zhao 1994"
 
     def means(self, stage: Stage) -> list[Traced]:
@@ -119,18 +127,18 @@ class BangRobins(Refitted):
 
 
 @dataclass(frozen=True)
-class TMLE(Refitted):
+class TMLE(TakesLearners, Refitted):
     """Targeted maximum likelihood: a logistic fluctuation of the predictions along Bang and Robins' covariates.
 
-    An outcome that is not binary is scaled to [0, 1], and its predictions bounded to [0.0005, 0.9995].
+    An outcome that is not binary is scaled to [0, 1], and its predictions, like any learned ones, bounded to
+    [0.0005, 0.9995].
     """
 
     name, title = "tmle", "targeted maximum likelihood"
-    support = BOTH_MODELS
     citation = "van der Laan and Rubin 2006"
 
     def baseline(self, stage: Stage) -> list[Traced]:
-        y, binomial = stage.y, stage.outcome.family.name == "binomial"
+        y, binomial = stage.y, stage.outcome.family.name == "binomial" and not stage.study.learns_outcome
         low, span, bound = (0, 1, 1e-15) if binomial else (y.min(), np.ptp(y), TMLE_BOUND)
 
         def logit_of(prediction: Traced) -> Traced:

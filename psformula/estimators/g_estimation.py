@@ -9,6 +9,7 @@ from psformula.estimators.base import Estimator, Remarks, Support
 from psformula.estimators.score_regression import additive_remarks
 from psformula.formula.columns import Column
 from psformula.formula.tree import EXPOSURE
+from psformula.models.families import GAUSSIAN
 from psformula.models.newton import invert
 from psformula.numerics.autodiff import Traced, attach, raw, stack, total
 from psformula.study.outcome import Event, Quantity
@@ -20,10 +21,11 @@ class GEstimation(Estimator):
     r""":math:`\tau` solves :math:`\sum (Z - b(X))(Y - \tau Z - m(X)) = 0`, for :math:`b(X) = E[Z \mid X]`.
 
     :math:`m` is the outcome formula's covariate part. Each of its columns in the exposure has its own :math:`\tau`.
+    With learners it is the partially linear model: :math:`Y - E[Y \mid X]` regressed on :math:`Z - b(X)`.
     """
 
     name, title = "g_estimation", "g-estimation"
-    support = Support(outcomes=(Quantity, Event), model="written", averages=False)
+    support = Support(outcomes=(Quantity, Event), model="written", averages=False, learners=True)
     citation = "Robins, Mark and Newey 1992"
 
     @property
@@ -42,6 +44,8 @@ class GEstimation(Estimator):
 
     def means(self, stage: Stage) -> list[Traced]:
         """Instrumental variables: each column in the exposure, less its expectation, instruments itself."""
+        if stage.study.learning:
+            return self._partially_linear(stage)
         stage = stage.of_those_seen()
         model = stage.outcome.models.written
         design, y = model.observed, stage.y - (0 if model.offset is None else model.offset)
@@ -75,8 +79,18 @@ class GEstimation(Estimator):
         unexplained = stage.average(stage.y - design.dot(coef))
         return [stage.average(view) + unexplained for view in views]
 
+    def _partially_linear(self, stage: Stage) -> list[Traced]:
+        """Least squares of the outcome on the levels' indicators, each less its expectation given the covariates."""
+        codes, chances = stage.study.exposure.codes, stage.score.probabilities
+        surprises = [(codes == level) - chance for level, chance in enumerate(chances)][1:]
+        model = stage.regress(self, None, y=stage.y - stage.expected_outcome, family=GAUSSIAN, extras=surprises)
+        return [model.index(extras=list(indicators[1:, None, None]))[:, 0] for indicators in np.eye(len(chances))]
+
+    def particulars(self, stage: Stage) -> str:
+        return "the partially linear model" * bool(stage.study.learning)
+
     def remarks(self, stage: Stage) -> Remarks:
-        constant = stage.outcome.models.written.effect_is_constant
+        constant = bool(stage.study.learning) or stage.outcome.models.written.effect_is_constant
         model = "the same for everyone" if constant else "as the outcome formula describes it"
         return additive_remarks(stage, constant, f"It takes the effect to be {model}.")
 

@@ -83,7 +83,11 @@ class Automatic:
     def _coefficients(self, estimator: Estimator) -> tuple[int, int]:
         """Those of its score and of its outcome model."""
         support, models = estimator.support, self.stage.outcome.models
-        outcome = getattr(models, support.model).observed.width if support.model else 0
+        outcome = (
+            getattr(models, support.model).observed.width
+            if support.model and not self.stage.study.learns_outcome
+            else 0
+        )
         return self.stage.score.coefficients if estimator.uses_score else 0, outcome
 
     def lacks_events(self, estimator: Estimator) -> bool:

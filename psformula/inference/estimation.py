@@ -26,7 +26,7 @@ def estimate_all(
 ) -> list[dict[str, Estimate]]:
     """At each of the `stage`'s times. Its case weights are traced.
 
-    The failure of a `named` estimator is an error, but in a subgroup.
+    The failure of a `named` estimator is an error, but in a subgroup. So is that of a learner.
     """
     stages, comparisons = stage.at_each_time(), len(stage.outcome.contrasts.comparisons)
     if request.inference in BOOTSTRAPS:
@@ -62,7 +62,8 @@ def _at_one_time(
         try:
             estimates[label], influence = _estimate(stage, estimator, request, automatic)
         except PsformulaError as error:
-            if (named and request.by is None) or isinstance(error, limits.PastLimit):
+            is_learned = stage.study.learning is not None and estimator.support.learners
+            if (named and request.by is None) or is_learned or isinstance(error, limits.PastLimit):
                 raise
             comparisons = len(stage.outcome.contrasts.comparisons)
             estimates[label] = Estimate.failed(stage.study.target.name, comparisons, error, warn=named)

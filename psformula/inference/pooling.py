@@ -1,4 +1,4 @@
-"""Rubin's rules: one estimate from those of several completed data sets."""
+"""One estimate from those of several completed data sets, or of several splits into folds."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,36 +12,51 @@ from psformula.notes import Note
 
 
 def pooled(estimates: Sequence[Estimate], complete_df: float) -> Estimate:
-    """Ratios are pooled as logarithms. An estimate that fails in any data set fails."""
+    """By Rubin's rules."""
+    m = len(estimates)
+    result = _averaged(estimates, 1 + 1 / m, "completed data sets")
+    if not result.has_failed:
+        within = np.mean([estimate.errors**2 for estimate in estimates], axis=0)
+        missing_share = np.nan_to_num(np.maximum(1 - within / result.errors**2, 0))
+        own_df = [np.broadcast_to(complete_df if e.df is None else e.df, within.shape) for e in estimates]
+        result.df = _barnard_rubin(missing_share, m, np.mean(own_df, axis=0))
+        result.missing_information = missing_share + (1 - missing_share) * 2 / (result.df + 3)
+    return result
+
+
+def over_splits(estimates: Sequence[Estimate]) -> Estimate:
+    """The mean method of Chernozhukov and others (2018)."""
+    result = _averaged(estimates, 1 - 1 / len(estimates), "splits")
+    if all(estimate.by_cluster is not None for estimate in estimates):
+        result.by_cluster = np.mean([estimate.by_cluster for estimate in estimates], axis=0)  # type: ignore[arg-type]
+    return result
+
+
+def _averaged(estimates: Sequence[Estimate], share_between: float, what: str) -> Estimate:
+    """Its variance is their mean variance, plus so much of that between them. Ratios are averaged as logarithms."""
     if failed := [estimate for estimate in estimates if estimate.has_failed]:
-        text = f"It failed in {len(failed)} of the {len(estimates)} completed data sets."
+        text = f"It failed in {len(failed)} of the {len(estimates)} {what}."
         return replace(failed[0], notes=[*failed[0].notes, Note("failure", text)])
-    m, values = len(estimates), np.array([estimate.values for estimate in estimates])
-    between = (1 + 1 / m) * values.var(axis=0, ddof=1)
-    variance = np.mean([estimate.errors**2 for estimate in estimates], axis=0) + between
-    own_df = [np.broadcast_to(complete_df if e.df is None else e.df, variance.shape) for e in estimates]
-    missing_share = np.nan_to_num(between / variance)
-    df = _barnard_rubin(missing_share, m, np.mean(own_df, axis=0))
-    means = np.array([estimate.means for estimate in estimates])
+    values, means = np.array([e.values for e in estimates]), np.array([e.means for e in estimates])
+    variance = np.mean([e.errors**2 for e in estimates], axis=0) + share_between * values.var(axis=0, ddof=1)
 
     def covariance(matrices: list[Any]) -> np.ndarray:
-        return np.mean(matrices, axis=0) + (1 + 1 / m) * np.cov(means.T)
+        return np.mean(matrices, axis=0) + share_between * np.cov(means.T)
 
     movers, covariances = [e.mover for e in estimates if e.mover], [e.covariance for e in estimates]
     kind = Counter(estimate.kind for estimate in estimates).most_common(1)[0][0]
     typical = next(estimate for estimate in estimates if estimate.kind == kind)
-    result = replace(typical, values=values.mean(axis=0), means=means.mean(axis=0), errors=np.sqrt(variance), df=df)
+    result = replace(typical, values=values.mean(axis=0), means=means.mean(axis=0), errors=np.sqrt(variance))
     result.draws = result.mover = result.covariance = None
     if all(matrix is not None for matrix in covariances):
         result.covariance = covariance(covariances)
-    if 2 * len(movers) > m:
+    if 2 * len(movers) > len(estimates):
         result.mover = movers[0]._replace(
             means=result.means, covariance=covariance([mover.covariance for mover in movers])
         )
     result.estimand = max((estimate.estimand for estimate in estimates), key=len)
     result.notes, result.widened = pooled_notes(e.notes for e in estimates), any(e.widened for e in estimates)
     result.rows = round(np.mean([estimate.rows for estimate in estimates]))
-    result.missing_information = missing_share + (1 - missing_share) * 2 / (df + 3)
     return result
 
 

@@ -13,8 +13,8 @@ from psformula.errors import PsformulaError
 from psformula.estimators.base import Estimator
 from psformula.inference.contrasts import compare
 from psformula.inference.estimate import Estimate
-from psformula.inference.parallel import run_tasks
 from psformula.notes import Note
+from psformula.parallel import run_tasks
 from psformula.study.stage import Stage
 
 BLOCK_CELLS, LARGEST_BLOCK_CELLS = 1 << 17, 1 << 20

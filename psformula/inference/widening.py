@@ -63,11 +63,14 @@ class Assignments:
 
     def __init__(self, stage: Stage) -> None:
         self.stage, self.study, self.focal = stage, stage.study, stage.study.target.focal
-        self.design = self.study.propensity.observed
         self.chances = np.concatenate([raw(p) for p in stage.score.probabilities])
         self.share = self.study.sampling.weights[0] / raw(stage.target).sum()
         self.weights = self.share * (1 if self.focal is None else self.chances[self.focal]) / self.chances
         self._outcomes: dict[bool, np.ndarray] = {}
+
+    @property
+    def design(self) -> Design:
+        return self.study.propensity.observed
 
     @cached_property
     def one_row_can_matter(self) -> bool:

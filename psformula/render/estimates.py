@@ -7,6 +7,7 @@ import pandas as pd
 
 from psformula.analysis.description import arm_outcomes
 from psformula.analysis.findings import Findings, Row, draws, heterogeneity_tests
+from psformula.analysis.learned import losses
 from psformula.errors import PsformulaError, label_of, require
 from psformula.render import estimate_plots, time_curves
 from psformula.render.document import WIDTH, Document, Grid, number_format
@@ -29,7 +30,18 @@ def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document
         notes.append('Note: inference="naive" treats the score as known. It is for teaching and comparison.')
     if findings.scale and (by := plan.study.rows.roles.get("by")):
         grids.append(heterogeneity_grid(heterogeneity_tests(findings), by, labels))
+    if plan.study.learning:
+        grids += losses_grid(losses(findings.analysis), labels)
     return Document(quantity(findings.outcome, labels), result_header(findings, labels), grids, notes)
+
+
+def losses_grid(table: pd.DataFrame, labels: Labels) -> list[Grid]:
+    rows = [
+        [*(labels(label_of(name)) for name in names), f"{loss:#.4g}".replace("nan", "").rstrip(".")]
+        for *names, loss in table.to_numpy()
+    ]
+    sides = "l" * (table.shape[1] - 1) + "r"
+    return [Grid("Loss on held-out rows: less is better", list(table.columns), rows, sides)] * bool(rows)
 
 
 def arms_grid(findings: Findings, labels: Labels) -> list[Grid]:

@@ -7,6 +7,7 @@ from psformula.analysis.run import Analysis
 from psformula.errors import label_of
 from psformula.estimators.base import BOOTSTRAPS
 from psformula.render.labels import Labels
+from psformula.study.learning.options import name_of
 from psformula.study.outcome import Outcome
 from psformula.study.selection import gaps_text
 
@@ -57,9 +58,19 @@ def sample_header(analysis: Analysis, labels: Labels, with_arms: bool = True) ->
         header.append(("Survey", survey_text(analysis, labels)))
     elif study.sampling.clustered:
         header.append(("Clusters", f"{study.sampling.unit_count:,}, by {study.rows.roles['cluster']}"))
+    if study.learning:
+        header.append(("Learners", f"cross-fitted in {folds_text(analysis)}"))
     if analysis.completed:
         header.append(("Imputed", f"{len(analysis.completed)} completed data sets, pooled"))
     return header
+
+
+def folds_text(analysis: Analysis) -> str:
+    learning = next(analysis.stages())[1].study.learning
+    assert learning is not None
+    folds, repeats = learning.learners.folds, learning.learners.repeats
+    text = f"the folds of {folds}" if isinstance(folds, str) else f"{folds} folds"
+    return text + f", over {repeats} splits" * (repeats > 1) + f", with seed {learning.seed}"
 
 
 def survey_text(analysis: Analysis, labels: Labels) -> str:
@@ -95,7 +106,9 @@ def censoring_model(findings: Findings) -> str:
 
 def result_header(findings: Findings, labels: Labels) -> Header:
     analysis, outcome, request = findings.analysis, findings.outcome, findings.analysis.plan.request
-    details = outcome.details
+    learning = analysis.plan.study.learning
+    is_learned = learning and analysis.plan.study.learns_outcome
+    details = f"learned by {name_of(learning.learners.outcome)}" if learning and is_learned else outcome.details
     if implied := implied_model(findings):
         details += f"; its model adds {implied}"
     if outcome.event is not None:

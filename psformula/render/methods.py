@@ -9,17 +9,26 @@ from psformula.analysis.run import Analysis
 from psformula.errors import counted
 from psformula.estimators.base import Estimator
 from psformula.inference.estimate import Estimate
-from psformula.render.header import arm_counts, arm_names, censoring_model, implied_model, quantity, survey_text
+from psformula.render.header import (
+    arm_counts,
+    arm_names,
+    censoring_model,
+    folds_text,
+    implied_model,
+    quantity,
+    survey_text,
+)
 from psformula.render.labels import Labels
 from psformula.render.references import REFERENCES
+from psformula.study.learning.options import name_of
 
 _INTERVALS = {
     "sandwich": "the sandwich variance of the stacked equations of all models (Stefanski and Boos 2002)",
     "bell_mccaffrey": "the stacked sandwich with a correction for leverage, and Student's t (Bell and McCaffrey 2002)",
     "mover": "Jeffreys limits for each mean at its effective sample size (Korn and Graubard 1998), combined by the "
     "method of variance estimates recovery (Zou and Donner 2008)",
-    "jackknife": "the jackknife, with every fitted model refitted",
-    "bootstrap": "percentiles of {draws} bootstrap replicates, with every fitted model refitted (Efron 1979)",
+    "jackknife": "the jackknife, with every parametric model refitted",
+    "bootstrap": "percentiles of {draws} bootstrap replicates, with every parametric model refitted (Efron 1979)",
     "bayesian_bootstrap": "percentiles of {draws} Bayesian bootstrap replicates (Rubin 1981)",
     "matched_pairs": "the variance among matched sets",
     "posterior": "percentiles of {draws} posterior draws",
@@ -47,6 +56,7 @@ def methods(result: Findings, labels: Labels) -> str:
         _estimand,
         _estimators,
         _outcome_model,
+        _learners,
         _censoring,
         _sampling,
         _intervals,
@@ -189,7 +199,16 @@ def _estimators(result: Findings, labels: Labels) -> Iterator[str]:
 def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
     estimators, outcome = result.analysis.estimators.values(), result.outcome
     models = next(result.analysis.stages())[1].outcome.models
-    regression = outcome.model_prose
+    regression, study = outcome.model_prose, result.analysis.plan.study
+    if study.learning and study.learns_outcome:
+        if users := joined(e.title for e in estimators if e.support.learners):
+            columns = f"the terms of {'the propensity model' if models.is_bare else outcome.formula.text}"
+            pooled = ", and once without the exposure for g-estimation" * any(
+                e.support.learners and not e.support.averages for e in estimators
+            )
+            learner = name_of(study.learning.learners.outcome)
+            yield f"For {users}, the outcome was learned from {columns} by {learner}, in each arm{pooled}."
+        return
     if implied := implied_model(result):
         terms = implied.replace("the propensity terms", "the terms of the propensity model").replace(
             ", in", ", fitted in"
@@ -200,6 +219,16 @@ def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
         users := joined(e.title or e.name for e in estimators if e.support.reads_covariates and e.uses_family)
     ):
         yield f"For {users}, the outcome model was the {regression} {outcome.formula.text}."
+
+
+def _learners(result: Findings, labels: Labels) -> Iterator[str]:
+    study = result.analysis.plan.study
+    if study.learning:
+        yield f"The learners were cross-fitted in {folds_text(result.analysis)} (Chernozhukov and others 2018)."
+        if study.learning.learners.repeats > 1:
+            yield "Estimates are means over the splits, and their variances include that between splits."
+        if clip := study.learning.learners.clip:
+            yield f"Learned scores were clipped at {clip:g} and {1 - clip:g}."
 
 
 def _censoring(result: Findings, labels: Labels) -> Iterator[str]:
@@ -256,7 +285,8 @@ def _intervals(result: Findings, labels: Labels) -> Iterator[str]:
         ]
         where = ", in the subgroups whose data call for it" * _overlaps(by_source)
         sources = "; ".join([commonest, *exceptions])
-        yield f"The {100 * result.conf_level:g}% confidence intervals come from {sources}{where}."
+        held = ", with the learners' predictions held fixed" * bool(result.analysis.plan.study.learning)
+        yield f"The {100 * result.conf_level:g}% confidence intervals come from {sources}{where}{held}."
     if widened := titles(estimators[row.estimator] for row in rows if row.source.widened):
         yield f"Those of {widened} were widened by the variance expected of heavily weighted rows absent by chance."
     if lacking := titles(estimators[r.estimator] for r in rows if isnan(r.std_error) and not r.source.has_failed):

@@ -6,6 +6,8 @@ REFERENCES = {
     "Abadie and Imbens 2016": "Matching on the estimated propensity score. Econometrica 84, 781-807.",
     "Abadie and Spiess 2022": "Robust post-matching inference. Journal of the American Statistical Association 117, "
     "983-995.",
+    "Ahrens, Hansen, Schaffer and Wiemann 2025": "Model averaging and double machine learning. Journal of Applied "
+    "Econometrics 40, 249-269.",
     "Austin 2009": "Balance diagnostics for comparing the distribution of baseline covariates between treatment "
     "groups in propensity-score matched samples. Statistics in Medicine 28, 3083-3107.",
     "Austin, Jembere and Chiu 2018": "Propensity score matching and complex surveys. Statistical Methods in Medical "
@@ -19,6 +21,8 @@ REFERENCES = {
     "models. American Journal of Epidemiology 163, 1149-1156.",
     "Cameron, Gelbach and Miller 2011": "Robust inference with multiway clustering. Journal of Business and Economic"
     " Statistics 29, 238-249.",
+    "Chernozhukov and others 2018": "Double/debiased machine learning for treatment and structural parameters. "
+    "Econometrics Journal 21, C1-C68.",
     "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational studies."
     " Biometrics 24, 295-313.",
     "Cochran 1977": "Sampling Techniques, 3rd edition. Wiley.",

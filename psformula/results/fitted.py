@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from psformula.analysis import description, inspection, statsmodels_view
+from psformula.analysis import description, inspection, learned, statsmodels_view
 from psformula.analysis.run import Analysis
 from psformula.data.table import Table
 from psformula.estimators.base import Estimator
@@ -91,6 +91,10 @@ class Fitted(Sample):
     def overlap(self, *, estimators: Choice = None, labels: Given = None) -> Overlap:
         """The scores' ranges, effective sample sizes and largest weights; `estimators` as in `balance`."""
         return Overlap(inspection.overlap(self._analysis, estimators, self._table), self._analysis, labels)
+
+    def losses(self) -> pd.DataFrame:
+        """With `learners`, how badly each predicts held-out rows, beside the parametric model. Less is better."""
+        return learned.losses(self._analysis)
 
     def strata(self, estimator: str | Estimator = "stratification") -> pd.DataFrame:
         """A row for each stratum and exposure level, with its size, share, scores and mean outcome."""

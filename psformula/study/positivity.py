@@ -44,7 +44,13 @@ def _(score: LevelScore, study: Study) -> list[Note]:
         for level, rows in enumerate(score.no_chance[:, 0] & (harmed if harmed.any() else True))
         if rows.any()
     )
-    cause = "The supplied scores leave"
+    cause = f"The {'learned' if study.learns_score else 'supplied'} scores leave"
+    if study.learns_score and harmed.any():
+        raise PsformulaError(
+            "A learned score is exactly 0 or 1, and would be divided by.",
+            f"{cause} {found}.",
+            "Smooth the learner, as with a larger min_samples_leaf; calibrate it; or pass clip=0.01 to psf.Learners.",
+        )
     if score.linearisation is not None:
         terms = study.propensity.leading_terms(score.linearisation.fit.drift)
         cause = f"Separation by {listing(terms, 4, quote=False)} leaves"

@@ -10,8 +10,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from psformula import limits
-from psformula.errors import is_number, listing, require, require_choice, require_whole
+from psformula.errors import PsformulaError, is_number, listing, require, require_choice, require_whole
 from psformula.models.families import FAMILIES, LINKS, Family, from_statsmodels
+from psformula.study.learning.options import read_learners
 
 Estimand = Literal["ATE", "ATT", "ATC", "ATO"]
 Scale = Literal["difference", "ratio", "odds_ratio", "hazard_ratio"]
@@ -28,7 +29,7 @@ USUAL_SCALE = "usual"
 #: The options that name a column.
 ROLES = ("weights", "cluster", "survey_strata", "by")
 #: The options that a design and its analyses share.
-DESIGN = ("estimand", "link", "exposure", "reference", "focal", "scores", "trim", "missing", *ROLES)
+DESIGN = ("estimand", "link", "exposure", "reference", "focal", "scores", "learners", "trim", "missing", *ROLES)
 _ESTIMANDS_ELSEWHERE = {
     **dict.fromkeys(("ATET", "TOT", "ETT"), '"ATT", as it is called here'),
     **dict.fromkeys(("ATU", "ATEU", "ATENT", "ATNT"), '"ATC", as it is called here'),
@@ -88,6 +89,7 @@ class Request:
     focal: Any = None
     at: Any = None
     scores: Any = None
+    learners: Any = None
     weights: Any = None
     cluster: Any = None
     survey_strata: Any = None
@@ -111,6 +113,7 @@ class Request:
             request,
             estimand=request.estimand and request.estimand.upper(),
             family=_read_family(request.family),
+            learners=read_learners(request.learners),
             scores=copy.deepcopy(request.scores),  # A design keeps them as they were.
             missing=Impute() if request.missing in ("impute", Impute) else request.missing,
             labels=dict(request.labels or {}),
@@ -130,6 +133,12 @@ class Request:
             if value is not None:
                 require_choice(option, value, choices)
         require(self.scores is None or self.link in (None, "logit"), "link", self.link, "no link with supplied scores")
+        if any(hasattr(type(self.scores), method) for method in ("fit", "predict", "predict_proba")):
+            raise PsformulaError(
+                "`scores` takes numbers, and this is a model.",
+                f"Found a {type(self.scores).__name__}. Its predictions for its own rows would be overfitted.",
+                "Pass learners=psf.Learners(score=model), which fits it afresh and predicts held-out rows.",
+            )
         require(_is_trim(self.trim), "trim", self.trim, 'limits on the score, such as (0.1, 0.9), or "crump"')
         require_choice("inference", self.inference, get_args(Inference))
         require_whole("draws", self.draw_count, 2)

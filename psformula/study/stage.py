@@ -239,6 +239,11 @@ class Stage:
         """The outcome model's prediction at each row's own level."""
         return self.at_own_level(self.predictions) if self._leverage is None else self.model.predict()
 
+    @property
+    def expected_outcome(self) -> Traced:
+        """Given the covariates alone."""
+        return sum(chance * mean for chance, mean in zip(self.score.probabilities, self.predictions, strict=True))
+
     def average(self, values: Traced) -> Traced:
         """The mean over the target population."""
         return self.corrected(mean(self.target, values), self.target, values)

@@ -1,5 +1,6 @@
 """Which stage each kind of outcome needs."""
 
+from psformula.study.learning.models import LearnedStage
 from psformula.study.outcome import Outcome, Rate
 from psformula.study.rates import RateStage
 from psformula.study.stage import Stage
@@ -12,4 +13,6 @@ STAGES: dict[type, type[Stage]] = {Rate: RateStage, Risk: RiskStage, HazardRatio
 
 def stage_of(study: Study, outcome: Outcome | None) -> Stage:
     """That of the full data."""
+    if outcome is not None and study.learns_outcome:
+        return LearnedStage(study, outcome)
     return next((STAGES[kind] for kind in type(outcome).__mro__ if kind in STAGES), Stage)(study, outcome)

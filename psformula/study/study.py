@@ -1,6 +1,7 @@
 """What every outcome shares: the rows in one order, the exposure, the target, the sampling and the score's model."""
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -14,6 +15,7 @@ from psformula.notes import Note
 from psformula.numerics.autodiff import Traced
 from psformula.study.exposure import Exposure, Target
 from psformula.study.fitter import Fitter, Store
+from psformula.study.learning.options import Learning
 from psformula.study.regressors import Bases, Regressors
 from psformula.study.rounding import check_nothing_lost
 from psformula.study.rows import Rows
@@ -21,7 +23,7 @@ from psformula.study.sampling import Sampling
 
 
 class Nuisance(Protocol):
-    """A model that estimators need but do not report: parametric, or supplied."""
+    """A model that estimators need but do not report: parametric, learned or supplied."""
 
     @property
     def prose(self) -> str | None:
@@ -55,10 +57,11 @@ class Study:
         terms: RightSide,
         score_model: Nuisance,
         trimming: Trimming | None = None,
+        learning: Learning | None = None,
     ) -> None:
         exposure.check_arms()
         self.rows, self.exposure, self.target, self.n = rows, exposure, target, len(rows)
-        self.terms, self.score_model, self.trimming = terms, score_model, trimming
+        self.terms, self.score_model, self.trimming, self.learning = terms, score_model, trimming, learning
         self.encoder = Encoder(rows.columns, exposure.values, exposure.order, exposure.is_factor)
         self.sampling = Sampling(rows, self.encoder.sorted)
         self.bases = Bases(self.encoder, exposure)
@@ -67,7 +70,22 @@ class Study:
     def take(self, subset: np.ndarray, trimming: Trimming | None = None) -> "Study":
         """The study of some rows, given in the data's order. Every model is fitted anew."""
         exposure, score_model = self.exposure.take(subset), self.score_model.take(subset)
-        return Study(self.rows.take(subset), exposure, self.target, self.terms, score_model, trimming)
+        return Study(self.rows.take(subset), exposure, self.target, self.terms, score_model, trimming, self.learning)
+
+    def splits(self) -> Iterator["Study"]:
+        """Itself and, if learners are repeated, its rows in other folds."""
+        yield self
+        for split in range(1, self.learning.learners.repeats) if self.learning else ():
+            learning = self.learning and self.learning._replace(split=split)
+            yield Study(self.rows, self.exposure, self.target, self.terms, self.score_model, self.trimming, learning)
+
+    @property
+    def learns_score(self) -> bool:
+        return self.learning is not None and self.learning.learners.score is not None
+
+    @property
+    def learns_outcome(self) -> bool:
+        return self.learning is not None and self.learning.learners.outcome is not None
 
     def reading(self, rows: Rows) -> "Study":
         """This study with more columns of the same rows. It starts with these fits, and adds none to them."""

@@ -100,6 +100,16 @@ def to_match(n, rng, sites=0, sampled=False):
     return data.assign(w=1 / chance)[rng.random(size) < chance]
 
 
+def thresholds(n, rng):
+    """Both models have interactions and steps, among ten covariates, and overlap is good. The effect is 1."""
+    x = rng.normal(size=(10, n))
+    z = rng.binomial(
+        1, expit(0.8 * (x[0] > 0) * (x[1] > 0) + 0.25 * x[2] * x[3].clip(-2, 2) - 0.6 * (np.abs(x[4]) > 1))
+    )
+    y = rng.normal(z * (1 + 0.5 * x[5]) + 2 * (x[0] > 0) * (x[1] > 0) + x[2] * x[3] - 1.5 * (np.abs(x[4]) > 1) + x[6])
+    return pd.DataFrame({f"x{k + 1}": column for k, column in enumerate(x)} | {"z": z, "y": y})
+
+
 def clustered(n, rng):
     """Sites of 20 rows, each with its own baseline and its own effect, around a mean effect of 1."""
     site, x = np.arange(n) // 20, rng.standard_normal((n, 2))

@@ -115,7 +115,7 @@ def imputation():
 
 
 def matching():
-    """Needs MatchIt and optmatch. About a third of the rows are treated. Our time is with the estimate and its error."""
+    """Needs MatchIt and optmatch. A third of the rows are treated. Our time is with the estimate and its error."""
 
     def ours(problem, **options):
         return lambda: psf.ate(problem.design().match(**options), "y ~ z").tidy()

@@ -1,0 +1,1 @@
+"""Machine-learned scores and outcome models, cross-fitted."""
