@@ -54,7 +54,6 @@ OWN_COLUMNS = {
         "q1",
         "q3",
         "missing",
-        *("model", "learner", "measure", "loss", "gamma", "p_upper"),
     ),
 }
 #: Gives the table from which to read columns that the analysis did not use.
@@ -81,7 +80,7 @@ def stacked(analysis: Analysis, compute: Callable[[Part, Stage], pd.DataFrame]) 
     """Each subgroup's table, one under another."""
     tables, by = [(part.value, compute(part, stage)) for part, stage in analysis.stages()], by_column(analysis)
     for value, table in tables if by else ():
-        table.insert(0, by, value)
+        table.insert(0, f"by_{by}" if by in table else by, value)
     return pd.concat([table for _, table in tables], ignore_index=True)
 
 

@@ -207,7 +207,7 @@ def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
                 e.support.learners and not e.support.averages for e in estimators
             )
             learner = name_of(study.learning.learners.outcome)
-            yield f"For {users}, the outcome was learned from {columns} by {learner}, in each arm{pooled}."
+            yield f"For {users}, the outcome was learned from {columns} by {learner}, for each arm{pooled}."
         return
     if implied := implied_model(result):
         terms = implied.replace("the propensity terms", "the terms of the propensity model").replace(

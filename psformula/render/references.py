@@ -32,6 +32,7 @@ REFERENCES = {
     "Dehejia and Wahba 1999": "Causal effects in nonexperimental studies: reevaluating the evaluation of training "
     "programs. Journal of the American Statistical Association 94, 1053-1062.",
     "Efron 1979": "Bootstrap methods: another look at the jackknife. Annals of Statistics 7, 1-26.",
+    "Friedman and Popescu 2008": "Predictive learning via rule ensembles. Annals of Applied Statistics 2, 916-954.",
     "Gelman, Carlin, Stern, Dunson, Vehtari and Rubin 2013": "Bayesian Data Analysis, 3rd edition. CRC Press.",
     "Grambsch and Therneau 1994": "Proportional hazards tests and diagnostics based on weighted residuals. "
     "Biometrika 81, 515-526.",

@@ -1,6 +1,6 @@
 """Set learners="auto" beside DoubleML with scikit-learn's boosting, for docs/learners.md.
 
-python tests/benchmarks/learners.py [--replicates 400]
+python tests/benchmarks/learners.py [--replicates 300]
 """
 
 import argparse
@@ -20,9 +20,10 @@ import psformula as psf
 from psformula.study.learning import crossfit
 
 ROWS = 2000
+#: The design, its covariates, its effect, and by what to divide the replicates where coverage is not the question.
 DESIGNS = {
-    "Kang and Schafer, both models wrong": (psf.datasets.kang_schafer, 4, 10),
-    "interactions and thresholds": (designs.thresholds, 10, 1),
+    "Kang and Schafer, both models wrong": (psf.datasets.kang_schafer, 4, 10, 3),
+    "interactions and thresholds": (designs.thresholds, 10, 1, 1),
 }
 
 
@@ -44,9 +45,9 @@ METHODS = {"parametric": ours, '`"auto"`': lambda *arguments: ours(*arguments, l
 
 def one(generate, columns, method, seed):
     warnings.simplefilter("ignore")
-    data, started = generate(ROWS, np.random.default_rng([2027, seed])), time.perf_counter()
+    data, started = generate(ROWS, np.random.default_rng([2027, seed])), time.process_time()
     with threadpool_limits(1):
-        return [*METHODS[method](data, [f"x{k + 1}" for k in range(columns)], seed), time.perf_counter() - started]
+        return [*METHODS[method](data, [f"x{k + 1}" for k in range(columns)], seed), time.process_time() - started]
 
 
 def own_share():
@@ -60,7 +61,7 @@ def own_share():
         return found
 
     crossfit._held_out, shares = clocked, []
-    for n in (ROWS, ROWS, 100_000):  # The first call pays for imports.
+    for n in (ROWS, ROWS, 50_000):  # The first call pays for imports.
         data, started = designs.thresholds(n, np.random.default_rng(n)), time.perf_counter()
         inside.clear()
         str(psf.ate("z ~ . - y", "y ~ z", data, learners="auto", seed=1))
@@ -72,17 +73,17 @@ def own_share():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=400)
-    parser.add_argument("--peer-replicates", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=300)
+    parser.add_argument("--peer-replicates", type=int, default=60)
     options, lines = parser.parse_args(), []
-    for name, (generate, columns, truth) in DESIGNS.items():
+    for name, (generate, columns, truth, fewer) in DESIGNS.items():
         for method in METHODS:
-            count = options.peer_replicates if method == "DoubleML" else options.replicates
+            count = options.peer_replicates if method == "DoubleML" else options.replicates // fewer
             found = Parallel(-1)(delayed(one)(generate, columns, method, seed) for seed in range(count))
             found = pd.DataFrame(found, columns=["estimate", "low", "high", "seconds"])
             miss, covered = found["estimate"] - truth, found["low"].le(truth) & found["high"].ge(truth)
             figures = (f"{miss.mean():.3f}", f"{np.sqrt((miss**2).mean()):.3f}", f"{100 * covered.mean():.1f}")
             lines.append([name, method, str(count), *figures, f"{found['seconds'].median():.2f}"])
             print(*lines[-1], flush=True)
-    headers = ["design", "AIPW with", "data sets", "bias", "RMSE", "coverage (%)", "seconds"]
+    headers = ["design", "AIPW with", "data sets", "bias", "RMSE", "coverage (%)", "CPU seconds"]
     publish("learners", table(headers, lines, left=2), own_share())

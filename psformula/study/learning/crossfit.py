@@ -1,6 +1,6 @@
 """Predicting each fold from the others. Arrays are in the data's order, as the learners see them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from psformula.errors import PsformulaError
 from psformula.parallel import run_tasks
-from psformula.study.learning.options import is_auto, name_of
+from psformula.study.learning.options import name_of
 
 
 class Task(NamedTuple):
-    """`classes` is the number of categories in `y`, or 0 for a quantity."""
+    """`classes` is the number of categories in `y`, or 0 for a quantity. Each of the `subsets` gets its own model."""
 
     role: str
     x: np.ndarray
@@ -21,33 +21,29 @@ class Task(NamedTuple):
     weights: np.ndarray | None
     folds: np.ndarray
     seed: int
+    subsets: Sequence[np.ndarray]
 
 
 #: Predictions by the name of their learner, each of shape (n, classes or 1). The last is the one to use.
 Predictions = dict[str, np.ndarray]
 
 
-def cross_fit(learner: Any, task: Task, subsets: Sequence[np.ndarray]) -> list[Predictions]:
-    """Every row's held-out predictions, by fits to each subset of the rows."""
-    learners, count = {name_of(learner): learner}, int(task.folds.max()) + 1
-    if is_auto(learner):
-        from psformula.study.learning import stack
+#: From a task, its training rows, and new columns: the predictions of each subset's models.
+Learn = Callable[[Task, np.ndarray, np.ndarray], list[Predictions]]
 
-        learners = stack.candidates(bool(task.classes), *task.x.shape)
-    fits = [(own, subset, fold) for subset in subsets for own in learners.values() for fold in range(count)]
-    by_fold = iter(run_tasks(partial(_held_out, task), fits, None, f"learning the {task.role}"))
-    found = []
-    for subset in subsets:
-        found.append({name: np.empty((len(task.y), max(task.classes, 1))) for name in learners})
-        for predictions in found[-1].values():
-            for fold in range(count):
-                predictions[task.folds == fold] = next(by_fold)
-        if is_auto(learner) and np.ptp(task.y[subset]):
-            own = list(found[-1].values())
-            found[-1]["stack"] = stack.combined(own, task.y, subset, task.weights, bool(task.classes))
-        elif is_auto(learner):
-            found[-1]["stack"] = predictions
-    return found
+
+def cross_fit(learn: Learn, task: Task) -> list[Predictions]:
+    """Every row's held-out predictions, for each subset."""
+    by_fold = run_tasks(partial(_held_out, learn, task), range(task.folds.max() + 1), None, f"learning the {task.role}")
+    places = np.argsort(np.argsort(task.folds, kind="stable"))
+    return [
+        {name: np.concatenate([own[name] for own in folds])[places] for name in folds[0]}
+        for folds in zip(*by_fold, strict=True)
+    ]
+
+
+def with_one(learner: Any, task: Task, training: np.ndarray, new: np.ndarray) -> list[Predictions]:
+    return [{name_of(learner): fitted(learner, task, training & subset)(new)} for subset in task.subsets]
 
 
 @cache
@@ -59,27 +55,35 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _held_out(task: Task, fit: tuple[Any, np.ndarray, int]) -> np.ndarray:
-    learner, subset, fold = fit
-    training, new = subset & (task.folds != fold), task.x[task.folds == fold]
-    y, weights = task.y[training], None if task.weights is None else task.weights[training]
-    if not np.ptp(y):  # As in an arm with no events.
-        return np.eye(task.classes)[y[0]] if task.classes else y[0]
-    learner, options = _seeded(learner, task.seed), _weighting(learner, weights, task.role)
+def _held_out(learn: Learn, task: Task, fold: int) -> list[Predictions]:
     try:
         with _thread_pools().limit(limits=1):  # More threads could round differently.
-            learner.fit(task.x[training], y, **options)
-            predicted = np.asarray(learner.predict_proba(new) if task.classes else learner.predict(new), dtype=float)
-        predicted = predicted.reshape(len(new), max(task.classes, 1))
-        if not np.isfinite(predicted).all() or (task.classes and predicted.min() < 0):
-            raise ValueError("its predictions are not all finite, or are not probabilities")
+            return learn(task, task.folds != fold, task.x[task.folds == fold])
+    except PsformulaError:
+        raise
     except ValueError as error:
         raise PsformulaError(
             f"The learner for the {task.role} failed.",
-            f"{name_of(learner)}, on {len(y):,} rows of {task.x.shape[1]} columns: {' '.join(str(error).split()):.300}",
+            f"With {len(task.y):,} rows of {task.x.shape[1]} columns: {' '.join(str(error).split()):.300}",
             "Change the learner or its settings.",
         ) from error
-    return predicted
+
+
+def fitted(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A copy of the learner, fitted to these rows, as a function to its predictions."""
+    y, weights = task.y[rows], None if task.weights is None else task.weights[rows]
+    if not np.ptp(y):  # As in an arm with no events.
+        return lambda x: np.tile(np.eye(task.classes)[y[0]] if task.classes else y[0], (len(x), 1))
+    learner = _seeded(learner, task.seed)
+    learner.fit(task.x[rows], y, **_weighting(learner, weights, task.role))
+
+    def predict(x: np.ndarray) -> np.ndarray:
+        found = np.asarray(learner.predict_proba(x) if task.classes else learner.predict(x), dtype=float)
+        if not np.isfinite(found).all() or (task.classes and found.min() < 0):
+            raise ValueError("its predictions are not all finite, or are not probabilities")
+        return found.reshape(len(x), max(task.classes, 1))
+
+    return predict
 
 
 def _seeded(learner: Any, seed: int) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from psformula.models.multinomial import FLOOR
 from psformula.numerics.autodiff import Traced
 from psformula.study.exposure import Exposure
 from psformula.study.fitter import Fitter
-from psformula.study.learning.crossfit import Predictions, Task, cross_fit
+from psformula.study.learning.crossfit import Predictions, Task, cross_fit, with_one
 from psformula.study.learning.folds import folds_of
 from psformula.study.learning.options import Learners, is_auto, name_of
 from psformula.study.sampling import child_seed
@@ -42,8 +43,14 @@ def _cross_fitted(
     assert study.learning is not None
     weights = in_data_order(study.sampling.weights[0]) if study.sampling.weighted else None
     y, seed = in_data_order(y.astype(int) if classes else y), child_seed(study.learning.seed, study.learning.split)
-    task = Task(role, _features(study, columns, role), y, classes, weights, in_data_order(folds_of(stage)), seed)
-    found = cross_fit(getattr(study.learning.learners, role), task, list(map(in_data_order, subsets)))
+    x, folds = _features(study, columns, role), in_data_order(folds_of(stage))
+    task = Task(role, x, y, classes, weights, folds, seed, list(map(in_data_order, subsets)))
+    if is_auto(learner := getattr(study.learning.learners, role)):
+        from psformula.study.learning.stack import stacked
+
+        found = stacked(task)
+    else:
+        found = cross_fit(partial(with_one, learner), task)
     return [{name: study.encoder.sorted(own.T) for name, own in by_name.items()} for by_name in found]
 
 

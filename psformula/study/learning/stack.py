@@ -4,92 +4,85 @@ That is the short-stacking of Ahrens, Hansen, Schaffer and Wiemann (2025). For a
 and so also calibrates the probabilities. This module is imported on use.
 """
 
-from typing import Any, Self
+import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeCV
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import StandardScaler
+
+from psformula.study.learning.crossfit import Predictions, Task, cross_fit, fitted
+from psformula.study.learning.features import Curves, CurvesAndRules
 
 PENALTIES = np.logspace(-3, 5, 17)
-#: A curved model has as many products and bends as leave it this many rows for each column, and no more columns.
-ROWS_PER_COLUMN, MOST_COLUMNS = 5, 300
-#: Where each column's curve may bend.
-QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+#: Models with hundreds of made-up columns are fitted to a sample of this size, and predict as many rows at a time.
+MOST_ROWS = 20_000
+#: Past this scikit-learn holds back a tenth of the rows to say when boosting should stop, so more steps are safe.
+ROWS_TO_STOP_EARLY = 10_000
 
 
-class Curved(BaseEstimator):
-    """Each column, held within its bulk, with bends at its quantiles and with the products of all pairs."""
-
-    def fit(self, x: np.ndarray, y: Any = None) -> Self:
-        self.range_ = np.quantile(x, [0.005, 0.995], axis=0)
-        self.centre_ = x.mean(axis=0)
-        knots = np.quantile(x, QUANTILES, axis=0)
-        inside = (knots > self.range_[0]) & (knots < self.range_[1])
-        room = min(len(x) / ROWS_PER_COLUMN, MOST_COLUMNS) - x.shape[1]
-        inside &= inside.sum() <= room
-        self.bent_, self.knots_ = np.nonzero(inside)[1], knots[inside]
-        self.degree_ = 1 + (inside.sum() + x.shape[1] * (x.shape[1] + 1) / 2 <= room)
-        return self
-
-    def transform(self, x: np.ndarray) -> np.ndarray:
-        x = x.clip(*self.range_)
-        products = PolynomialFeatures(int(self.degree_), include_bias=False).fit_transform(x - self.centre_)
-        return np.hstack([products, np.maximum(x[:, self.bent_] - self.knots_, 0)])
+def stacked(task: Task) -> list[Predictions]:
+    found = cross_fit(_candidates, task)
+    for predictions, subset in zip(found, task.subsets, strict=True):
+        predictions["stack"] = _combined(list(predictions.values()), task, subset)
+    return found
 
 
-def _trees(kind: type, rows: int, leaves: float, **settings: Any) -> Any:
-    """Past 10,000 rows scikit-learn keeps a tenth of them to say when to stop, so more steps are safe."""
-    return kind(max_iter=100 if rows <= 10_000 else 500, max_leaf_nodes=int(np.clip(leaves, 3, 31)), **settings)
+def _candidates(task: Task, training: np.ndarray, new: np.ndarray) -> list[Predictions]:
+    """Simple models for each subset alone, and flexible ones for all at once, which learn of one arm from another."""
+    rows = np.random.default_rng(task.seed).permutation(np.flatnonzero(training))
+    marks = np.transpose(task.subsets[1:]).reshape(len(task.y), -1)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        shared = _flexible(task._replace(x=np.hstack([task.x, marks])), rows)
+        found = []
+        for mark, subset in zip(np.eye(len(task.subsets))[:, 1:], task.subsets, strict=True):
+            marked = np.hstack([new, np.tile(mark, (len(new), 1))])
+            found.append({name: predict(new) for name, predict in _simple(task, rows[subset[rows]]).items()})
+            found[-1] |= {name: predict(marked) for name, predict in shared.items()}
+    return found
 
 
-def _curved_ridge() -> Any:
-    return make_pipeline(Curved(), StandardScaler(), RidgeCV(PENALTIES))
+def _on_a_sample(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    predict = fitted(learner, task, rows[:MOST_ROWS])
+    return lambda x: np.concatenate(list(map(predict, np.array_split(x, len(x) // MOST_ROWS + 1))))
 
 
-class BoostedRidge(RegressorMixin, BaseEstimator):
-    """Trees are poor at smooth curves, so they fit what those leave."""
+def _simple(task: Task, rows: np.ndarray) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+    """A category tells too little to choose a penalty by, so the prior variance of its log odds is fixed."""
 
-    def __init__(self, random_state: Any = None) -> None:
-        self.random_state = random_state
-
-    def fit(self, x: np.ndarray, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
-        self.curves_ = _curved_ridge().fit(x, y, ridgecv__sample_weight=sample_weight)
-        self.trees_ = _trees(HistGradientBoostingRegressor, len(x), len(x) ** 0.5 / 3, random_state=self.random_state)
-        self.trees_.fit(x, y - self.curves_.predict(x), sample_weight)
-        return self
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        return self.curves_.predict(x) + self.trees_.predict(x)
-
-
-def candidates(categorical: bool, rows: int, columns: int) -> dict[str, Any]:
-    """A category tells less than a quantity, so its trees are smaller and slower, and its penalties fixed."""
-    if not categorical:
-        return {
-            "ridge": make_pipeline(StandardScaler(), RidgeCV(PENALTIES)),
-            "ridge, with curves": _curved_ridge(),
-            "boosting": BoostedRidge(),
-        }
-
-    def logistic(prior_variance: float) -> LogisticRegression:
-        return LogisticRegression(C=prior_variance, max_iter=500)
+    def ridge(variance: float) -> Any:
+        return LogisticRegression(C=variance / task.x.shape[1], max_iter=500) if task.classes else RidgeCV(PENALTIES)
 
     return {
-        "ridge": make_pipeline(StandardScaler(), logistic(2 / columns)),
-        "ridge, with curves": make_pipeline(Curved(), StandardScaler(), logistic(0.2 / columns)),
-        "boosting": _trees(HistGradientBoostingClassifier, rows, rows**0.5 / 6, learning_rate=0.05),
+        "ridge": fitted(make_pipeline(StandardScaler(), ridge(2)), task, rows),
+        "ridge, with curves": _on_a_sample(make_pipeline(Curves(), StandardScaler(), ridge(0.2)), task, rows),
     }
 
 
-def combined(predictions: list[np.ndarray], y: np.ndarray, used: np.ndarray, weights: Any, categorical: bool) -> Any:
-    """From each candidate's held-out `predictions`, of shape (n, k), fitted on the rows that are `used`."""
-    weights = None if weights is None else weights[used]
-    if not categorical:
+def _flexible(task: Task, rows: np.ndarray) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+    """For a quantity, trees fit what a lasso leaves, since they are poor at smooth curves."""
+    steps, root = 100 if len(rows) <= ROWS_TO_STOP_EARLY else 500, len(rows) ** 0.5
+    if task.classes:
+        size = {"max_iter": steps, "max_leaf_nodes": int(np.clip(root / 5, 3, 31)), "learning_rate": 0.05}
+        return {"boosting": fitted(HistGradientBoostingClassifier(**size), task, rows)}
+    penalised = LassoCV(alphas=12, cv=3, eps=5e-3, tol=1e-3)
+    lasso = _on_a_sample(make_pipeline(CurvesAndRules(), StandardScaler(), penalised), task, rows)
+    boosting = HistGradientBoostingRegressor(max_iter=steps, max_leaf_nodes=int(np.clip(root / 4, 3, 31)))
+    trees = fitted(boosting, task._replace(y=task.y - lasso(task.x)[:, 0]), rows)
+    return {"lasso, with rules": lasso, "boosting": lambda x: lasso(x) + trees(x)}
+
+
+def _combined(predictions: list[np.ndarray], task: Task, subset: np.ndarray) -> np.ndarray:
+    y, weights = task.y[subset], None if task.weights is None else task.weights[subset]
+    if not np.ptp(y):
+        return predictions[0]
+    if not task.classes:
         x = np.hstack(predictions)
-        return LinearRegression(positive=True).fit(x[used], y[used], weights).predict(x)[:, None]
+        return LinearRegression(positive=True).fit(x[subset], y, weights).predict(x)[:, None]
     logs = [np.log(np.maximum(own, 1e-6)) for own in predictions]
     x = np.hstack([own[:, 1:] - own[:, :1] for own in logs])
-    return LogisticRegression(max_iter=500).fit(x[used], y[used], weights).predict_proba(x)
+    return LogisticRegression(max_iter=500).fit(x[subset], y, weights).predict_proba(x)
