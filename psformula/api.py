@@ -37,8 +37,8 @@ from psformula.study.request import (
 
 
 def ate(
-    propensity: str | Propensity | MatchedSample,
-    outcome: str,
+    propensity: str | Sequence[str] | Propensity | MatchedSample,
+    outcome: str | Sequence[str],
     data: Any = None,
     *,
     estimators: Choice = None,
@@ -48,7 +48,7 @@ def ate(
     event: Any = None,
     times: float | Sequence[float] | None = None,
     measure: Measure | None = None,
-    censoring: str | None = None,
+    censoring: str | Sequence[str] | None = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     reference: Any = None,
@@ -73,10 +73,11 @@ def ate(
 
     Parameters
     ----------
-    propensity : str, Propensity or MatchedSample
+    propensity : str, list of str, Propensity or MatchedSample
         The exposure's model, such as ``"treat ~ x1*x2 + x3"``, or a design from `propensity`, whose
         data and options then stand in for any that are not given here. A matched sample gives the effect in that
-        sample, adjusted for any covariates in `outcome`.
+        sample, adjusted for any covariates in `outcome`. A list has a formula for each of several times; `outcome` and
+        `censoring` may then be lists too, and `at` gives histories such as ``[(0, 0), (1, 1)]``.
     outcome : str
         ``"y ~ treat"`` only names the contrast: estimators that need an outcome model then cross the
         exposure with the propensity terms. With covariates, it is the outcome model as written.
@@ -154,8 +155,8 @@ def ate(
 
 
 def apo(
-    propensity: str | Propensity | MatchedSample,
-    outcome: str,
+    propensity: str | Sequence[str] | Propensity | MatchedSample,
+    outcome: str | Sequence[str],
     data: Any = None,
     *,
     estimators: Choice = None,
@@ -164,7 +165,7 @@ def apo(
     event: Any = None,
     times: float | Sequence[float] | None = None,
     measure: Measure | None = None,
-    censoring: str | None = None,
+    censoring: str | Sequence[str] | None = None,
     link: Link | None = None,
     exposure: ExposureKind | None = None,
     focal: Any = None,
@@ -204,7 +205,7 @@ def apo(
 
 
 def propensity(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
     *,
     estimand: Estimand | None = None,

@@ -42,3 +42,4 @@ ASSIGNMENT = Limit(
     'Match on the score with no caliper, which has no limit; add `exact` groups; or use method="nearest".',
 )
 SPLITS = Limit(1_000, "folds, over all repeats", "Five folds, repeated a few times, are enough.")
+VISITS = Limit(50, "times of exposure", "Merge visits into longer periods.")

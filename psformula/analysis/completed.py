@@ -9,7 +9,7 @@ import pandas as pd
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: The columns that name a line of a diagnostic table.
-_KEYS = ("estimator", "sample", "variable", "category", "level", "reference")
+_KEYS = ("time", "exposure", "estimator", "sample", "variable", "category", "level", "reference")
 
 
 def over_imputations(join: Callable[[list[Any]], Any]) -> Callable[[F], F]:
@@ -45,7 +45,7 @@ def by_column(answers: list[pd.DataFrame]) -> pd.DataFrame:
 def averaged(tables: Sequence[pd.DataFrame], by: str | None) -> pd.DataFrame:
     """Each line's mean over the data sets. Counts stay whole."""
     first, table = tables[0], pd.concat(tables)
-    keys = [name for name in (by, *_KEYS) if name in first]
+    keys = [name for name in dict.fromkeys([by, *_KEYS]) if name in first]
     how = {name: "mean" if first[name].dtype.kind in "fi" else "first" for name in first if name not in keys}
     means = table.groupby(keys, sort=False, dropna=False, as_index=False).agg(how)[first.columns]
     counts = [name for name in how if first[name].dtype.kind == "i"]

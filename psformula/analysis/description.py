@@ -41,6 +41,7 @@ def _pooled(found: list[Characteristics]) -> Characteristics:
 def table1(
     analysis: Analysis, extra: Any, median: Any, choice: Any, source: inspection.Source, caller: Mapping[str, Any]
 ) -> Characteristics:
+    analysis.plan.require_one_time("A Table 1")
     analysis = inspection.with_one_weighting(analysis, choice or usual_weighting(analysis), source)
     whole = analysis.plan.study
     added = {} if extra is None else _extra_variables(extra, Scope(source(), caller), whole.rows.positions)
@@ -98,7 +99,8 @@ def arm_outcomes(part: Part) -> list[dict[str, float]]:
         return [{key: round(v.mean()) if v.dtype.kind == "i" else v.mean() for key, v in arm.items()} for arm in by_arm]
     assert part.study is not None and part.outcome is not None
     weights = part.study.sampling.weights[0]
-    return [{"rows": arm.stop - arm.start} | part.outcome.observed(arm, weights) for arm in part.study.exposure.arms]
+    groups = zip(part.study.exposure.group_sizes, part.study.exposure.groups, strict=True)
+    return [{"rows": size} | part.outcome.observed(rows, weights) for size, rows in groups]
 
 
 def numbers_at_risk(analysis: Analysis, times: np.ndarray) -> np.ndarray:

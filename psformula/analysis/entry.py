@@ -65,7 +65,9 @@ def _one(request: Request, table: Table, caller: Mapping[str, Any], design: Anal
         )
     same_data = not (is_imputed or changes)
     plan = in_matched_sample(plan, design, same_data) if request.matched else plan
-    same_rows = same_data and np.array_equal(plan.study.rows.positions, earlier.study.rows.positions)
+    same_rows = (
+        same_data and not plan.course and np.array_equal(plan.study.rows.positions, earlier.study.rows.positions)
+    )
     return run(plan, design if same_rows and plan.request.shares_design_with(earlier.request) else None)
 
 
@@ -150,6 +152,7 @@ def _pooled_part(parts: Sequence[Part]) -> Part:
 def retargeted(design: Analysis, estimand: str | None, focal: Any) -> Analysis:
     """A design for another population."""
     plan, whole = design.plan, design.plan.study
+    plan.require_one_time("Matching")
     if estimand == plan.request.estimand and focal is None:
         return design
     if design.completed:

@@ -28,6 +28,7 @@ def _in_pairs(analysis: Analysis, label: str) -> bool:
 
 def paired_row(analysis: Analysis, label: str | None = None) -> str:
     """The row whose bounds can be given: the one named, or the first that has pairs."""
+    analysis.plan.require_one_time("Rosenbaum's test")
     if label is not None:
         require_choice("estimator", label, list(analysis.estimators))
     outcome, study = analysis.plan.outcome, analysis.plan.study

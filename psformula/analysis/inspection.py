@@ -11,6 +11,7 @@ from psformula.analysis import completed
 from psformula.analysis.completed import over_imputations
 from psformula.analysis.run import Analysis, Part
 from psformula.data.table import Table
+from psformula.diagnostics import histories
 from psformula.diagnostics.balance import balance_table, is_imbalanced, statistics_for
 from psformula.diagnostics.covariates import covariates
 from psformula.diagnostics.overlap import overlap_table
@@ -63,7 +64,8 @@ Source = Callable[[], Table]
 def by_column(analysis: Analysis) -> str | None:
     by = analysis.plan.study.rows.roles.get("by")
     has_time = analysis.plan.outcome is not None and analysis.plan.outcome.horizon is not None
-    return f"by_{by}" if by in OWN_COLUMNS or (by == "time" and has_time) else by
+    own = ("time", "exposure", "history") if analysis.plan.course else ("time",) * has_time
+    return f"by_{by}" if by in OWN_COLUMNS or by in own else by
 
 
 @np.errstate(all="ignore")
@@ -138,7 +140,7 @@ def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
     return (
         found[0].rename("score")
         if found.shape[1] == 1
-        else found.set_axis(list(analysis.plan.study.exposure.levels), axis=1)
+        else found.set_axis(analysis.plan.study.exposure.score_names, axis=1)
     )
 
 
@@ -157,6 +159,8 @@ class BalanceTable:
     denominator: str
     exposure: str
     by: str | None
+    #: Whether it has a part for each time's `exposure`.
+    by_time: bool
 
 
 def extra_terms(extra: Any, scope: Scope) -> RightSide:
@@ -172,15 +176,23 @@ def _pooled_balance(found: list[BalanceTable]) -> BalanceTable:
     )
 
 
+def _balance_at_one_time(stage: Stage, weights: np.ndarray) -> pd.DataFrame:
+    return balance_table(stage, covariates(stage.study.encoder, stage.study.terms), {"ipw": weights}, 0)
+
+
 @over_imputations(_pooled_balance)
 def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller: Mapping[str, Any]) -> BalanceTable:
     plan, added, scope = analysis.plan, None, None
+    if extra is not None or choice is not None:
+        plan.require_one_time("Balance with `extra` or `estimators`")
     reference = plan.study.exposure.reference if plan.outcome is None else plan.outcome.contrasts.reference
     if extra is not None:
         scope = Scope(source(), caller)
         added = extra_terms(extra, scope)
 
     def compute(part: Part, stage: Stage) -> pd.DataFrame:
+        if plan.course:
+            return histories.by_time(stage, _balance_at_one_time)
         encoder, side = stage.study.encoder, stage.study.terms
         if added is not None and scope is not None:
             encoder, side = (
@@ -192,13 +204,19 @@ def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller:
     statistics = statistics_for(plan.study.exposure)
     table = stacked(_with_weights(analysis, choice, source), compute)
     return BalanceTable(
-        table, statistics.measure, statistics.denominator(plan.study), plan.study.exposure.label, by_column(analysis)
+        table,
+        statistics.measure,
+        statistics.denominator(plan.study),
+        plan.study.exposure.label,
+        by_column(analysis),
+        bool(plan.course),
     )
 
 
 class Arm(NamedTuple):
     """One exposure level's scores, of shape (k, rows), its exposures, and each estimator's weights."""
 
+    exposure: str
     level: Any
     scores: np.ndarray
     exposures: np.ndarray
@@ -214,6 +232,7 @@ class OverlapTable:
     notes: Sequence[Note]
     #: The label of the matching that the analysis is about, if it is about one.
     matching: str | None
+    by_time: bool
 
 
 def _pooled_overlap(found: list[OverlapTable]) -> OverlapTable:
@@ -226,21 +245,22 @@ def _pooled_overlap(found: list[OverlapTable]) -> OverlapTable:
 
 @over_imputations(_pooled_overlap)
 def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
-    arms = []
+    arms, course = [], analysis.plan.course
+    if choice is not None:
+        analysis.plan.require_one_time("Overlap with `estimators`")
 
-    def compute(part: Part, stage: Stage) -> pd.DataFrame:
-        exposure, found, shown = stage.study.exposure, _weightings(part, stage), stage.score.shown
+    def of_stage(stage: Stage, found: dict[str, np.ndarray]) -> pd.DataFrame:
+        exposure, shown = stage.study.exposure, stage.score.shown
         values = stage.study.encoder.sorted(exposure.values.data)
         for level, arm in enumerate(exposure.arms):
-            arms.append(
-                Arm(
-                    exposure.levels[level] if exposure.levels else None,
-                    shown[:, arm],
-                    values[arm],
-                    {k: w[arm] for k, w in found.items()},
-                )
-            )
+            name = exposure.levels[level] if exposure.levels else None
+            arms.append(Arm(exposure.label, name, shown[:, arm], values[arm], {k: w[arm] for k, w in found.items()}))
         return overlap_table(stage, found)
+
+    def compute(part: Part, stage: Stage) -> pd.DataFrame:
+        if course:
+            return histories.by_time(stage, lambda own, weights: of_stage(own, {"ipw": weights}), stabilised=True)
+        return of_stage(stage, _weightings(part, stage))
 
     table = stacked(_with_weights(analysis, choice, source), compute)
     notes = [note for note in analysis.notes if note.code in ("overlap", "separation")]
@@ -253,7 +273,14 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
         by_column(analysis),
         notes,
         analysis.primary if is_matched and has_weights else None,
+        bool(course),
     )
+
+
+@over_imputations(completed.by_column)
+def followers(analysis: Analysis) -> pd.DataFrame:
+    require(analysis.plan.course is not None, "propensity", "one formula", "a list of them, for there to be histories")
+    return stacked(analysis, lambda _, stage: histories.followers_table(stage))
 
 
 @over_imputations(completed.by_column)

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from psformula.analysis import history_plan
 from psformula.data.cleaning import clean
 from psformula.data.table import Table
-from psformula.errors import counted, require
+from psformula.errors import PsformulaError, counted, require
 from psformula.estimators.catalogue import Selection, select
+from psformula.formula.course import Course, is_course
 from psformula.formula.expression import Expression
 from psformula.formula.formulas import Formulas
 from psformula.formula.scope import Scope
@@ -44,6 +46,19 @@ class Plan:
     @property
     def table(self) -> Table:
         return self.study.rows.table
+
+    @property
+    def course(self) -> Course | None:
+        """The formulas, if the exposure is at several times."""
+        return self.formulas if isinstance(self.formulas, Course) else None
+
+    def require_one_time(self, what: str) -> None:
+        if self.course:
+            raise PsformulaError(
+                f"{what} is not supported with exposures at several times.",
+                f"This call has {len(self.course.names)} propensity formulas.",
+                "See balance(), overlap() and histories(), or analyse one time alone.",
+            )
 
 
 class Reading(NamedTuple):
@@ -81,7 +96,12 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any]) -> R
     fold_names = [table.name_of(folds)] if isinstance(folds, str) else []
     taken = [*roles.values(), *fold_names, *(column.source for column in scores if isinstance(column.source, str))]
     score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
-    formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
+    formulas: Formulas
+    if is_course(request.propensity):
+        history_plan.require_supported(request)
+        formulas = Course(request.propensity, request.outcome, request.censoring, scope)
+    else:
+        formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
     grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
     scope.computed_from += map(table.name_of, getattr(request.missing, "auxiliary", ()))
     return Reading(scope, formulas, selection, roles, scores, grouping + fold_names)
@@ -90,49 +110,51 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any]) -> R
 def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None = None) -> Plan:
     """`caller` holds the script's variables. A `design` lends its own first."""
     reading = read_request(request, table, ChainMap(design.borrowed, caller) if design else caller)  # type: ignore[arg-type]
-    scope, formulas, selection, _, scores, _ = reading
+    scope, formulas, selection, *_ = reading
     filled = add_indicators(formulas, scope, reading.taken) if request.missing == "indicator" else []
     rows, row_notes = reading.rows(request)
-    notes, outcome, terms = [*formulas.notes, *scope.notes, *row_notes, *filled], None, formulas.propensity_terms
-
+    if request.scale == USUAL_SCALE:
+        is_hazard = formulas.outcome and formulas.outcome.surv and request.times is None
+        request = replace(request, scale="hazard_ratio" if is_hazard else "difference")
+    resamples_strata = "survey_strata" in rows.roles and request.inference == "bayesian_bootstrap"
+    require(not resamples_strata, "inference", request.inference, '"bootstrap" with survey strata')
     with rows.explaining_errors():
-        exposure = read_exposure(formulas.written_exposure, rows, request, design.study.exposure if design else None)
-        score_model = parametric_score(exposure, request.link)
-        if scores:
-            offsets = [offset.label for offset in terms.offsets]
-            require(not offsets, "scores", offsets, "no offset in the propensity formula beside `scores`")
-            score_model, score_notes = read_scores(scores, rows, exposure)
-            notes += score_notes
-        target = exposure.target(request)
-        if formulas.outcome is not None:
-            expressions = [expression for side in formulas.right_sides[1:] for expression in side.expressions]
-            if request.scale == USUAL_SCALE:
-                is_hazard = formulas.outcome.surv and request.times is None
-                request = replace(request, scale="hazard_ratio" if is_hazard else "difference")
-            contrasts = read_contrasts(exposure, request, expressions)
-            if formulas.outcome.surv is None:
-                outcome, more = read_outcome(formulas.outcome, rows, request, contrasts)
-            else:
-                outcome, more = read_time_to_event(formulas.outcome, rows, request, exposure, contrasts)
-            notes += more
-        if "survey_strata" in rows.roles:
-            require(
-                request.inference != "bayesian_bootstrap",
-                "inference",
-                request.inference,
-                '"bootstrap" with survey strata',
-            )
-        learning = request.learners and Learning(request.learners, request.seed)
-        if learning:
-            require_supported(request, formulas, exposure, outcome)
-            score_model = score_model if request.learners.score is None else LearnedScore(request.learners)
-        study = Study(rows, exposure, target, terms, score_model, learning=learning)
+        if isinstance(formulas, Course):
+            study, outcome, more = history_plan.study_of(formulas, rows, request, scope)
+        else:
+            study, outcome, more = _study_of(reading, rows, request, design)
+    notes = [*formulas.notes, *scope.notes, *row_notes, *filled, *more]
     if design is not None and len(rows) != design.study.n:
         text = (
             f"The score was refitted on the {counted(len(rows))} of this analysis; its design had {design.study.n:,}."
         )
         notes.append(Note("refit", text, warn=True))
     return Plan(request, formulas, selection, study, outcome, notes, scope.borrowed)
+
+
+def _study_of(
+    reading: Reading, rows: Rows, request: Request, design: Plan | None
+) -> tuple[Study, Outcome | None, list[Note]]:
+    formulas, terms, notes = reading.formulas, reading.formulas.propensity_terms, list[Note]()
+    exposure = read_exposure(formulas.written_exposure, rows, request, design.study.exposure if design else None)
+    score_model, outcome = parametric_score(exposure, request.link), None
+    if reading.scores:
+        offsets = [offset.label for offset in terms.offsets]
+        require(not offsets, "scores", offsets, "no offset in the propensity formula beside `scores`")
+        score_model, notes = read_scores(reading.scores, rows, exposure)
+    target = exposure.target(request)
+    if formulas.outcome is not None:
+        expressions = [expression for side in formulas.right_sides[1:] for expression in side.expressions]
+        contrasts = read_contrasts(exposure, request, expressions)
+        if formulas.outcome.surv is None:
+            outcome, more = read_outcome(formulas.outcome, rows, request, contrasts)
+        else:
+            outcome, more = read_time_to_event(formulas.outcome, rows, request, exposure, contrasts)
+        notes += more
+    if learning := request.learners and Learning(request.learners, request.seed):
+        require_supported(request, formulas, exposure, outcome)
+        score_model = score_model if request.learners.score is None else LearnedScore(request.learners)
+    return Study(rows, exposure, target, terms, score_model, learning=learning), outcome, notes
 
 
 def _column(table: Table, option: str, name: Any) -> str:

@@ -153,7 +153,7 @@ def _in_subgroup(error: PsformulaError, by: str, value: Any) -> PsformulaError:
 
 
 def _design(study: Study) -> Part:
-    stage = Stage(study)
+    stage = stage_of(study, None)
     ipw, (notes, marks) = version_for(CATALOGUE["ipw"], type(study.exposure)), screen(stage, weighs=True)
     screened = [*notes, *(mark.note for mark in marks if mark.note.warn)]
     return Part(study, None, {"ipw": ipw}, notes=(*study.notes, *study.model_notes, *sample_notes(stage), *screened))

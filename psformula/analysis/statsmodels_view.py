@@ -23,6 +23,7 @@ from psformula.study.study import Study
 @over_imputations(list)
 @np.errstate(all="ignore")
 def by_subgroup(analysis: Analysis, build: Callable[[Plan, Stage], Any]) -> Any:
+    analysis.plan.require_one_time("A statsmodels result")
     models = {part.value: build(analysis.plan, stage) for part, stage in analysis.stages()}
     return models if analysis.parts[0].where else models[None]
 

@@ -10,6 +10,7 @@ import pandas as pd
 from psformula.diagnostics.covariates import Covariate, covariates
 from psformula.numerics.autodiff import raw
 from psformula.study.exposure import Binary, Dose, Exposure, MultiValued
+from psformula.study.histories.exposure import History
 from psformula.study.stage import Stage
 from psformula.study.study import Study
 
@@ -218,7 +219,7 @@ class _Correlations:
 
 
 def statistics_for(exposure: Exposure) -> Any:
-    return {Binary: _Differences, MultiValued: _Differences, Dose: _Correlations}[type(exposure)]
+    return {Binary: _Differences, MultiValued: _Differences, History: _Differences, Dose: _Correlations}[type(exposure)]
 
 
 def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[Covariate | None, float, str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psformula.diagnostics import histories
 from psformula.diagnostics.balance import IMBALANCE, worst_imbalance
 from psformula.diagnostics.marks import Mark, score_marks
 from psformula.errors import counted
@@ -13,6 +14,8 @@ from psformula.models.scores import effective_size
 from psformula.notes import Note
 from psformula.numerics.autodiff import raw
 from psformula.study.exposure import Dose, Exposure, Levels
+from psformula.study.histories.exposure import History
+from psformula.study.histories.stage import HistoryStage
 from psformula.study.positivity import check_positivity
 from psformula.study.scores import DoseScore, LevelScore, Score
 from psformula.study.stage import Stage
@@ -31,12 +34,29 @@ class Screen(NamedTuple):
     marks: tuple[Mark, ...] = ()
 
 
+@singledispatch
 def screen(stage: Stage, weighs: bool) -> Screen:
     """Refuse data without overlap. `weighs` says that some row divides by the score."""
     separation = check_positivity(stage.score, stage.study) if weighs or not stage.study.learns_score else []
     found = _overlap(stage.score, stage, weighs)
     balance = balance_note(stage, raw(stage.followed(stage.balancing))[0], "weighting") if weighs else []
     return Screen((*separation, *found.notes, *balance), (*found.marks, *score_marks(stage.score, stage)))
+
+
+@screen.register
+def _(stage: HistoryStage, weighs: bool) -> Screen:
+    histories.require_positivity(stage)
+    visits = histories.weighted_visits(stage.full)
+    notes = [
+        note
+        for own, weights in visits
+        for note in balance_note(own, weights, f"weighting, at {own.study.exposure.label}")
+    ]
+    if (found := histories.explosion(stage)) is None:
+        return Screen(tuple(notes))
+    text = f"The weights explode over the times: {found}. The rows that use them cannot be trusted. See overlap()."
+    mark = Mark(_untrusted("fewer times, commoner histories, or regression"), lambda estimator: estimator.uses_score)
+    return Screen((Note("overlap", text, True), *notes), (mark,))
 
 
 def _needed(rows: int) -> float:
@@ -149,6 +169,11 @@ def _(exposure: Levels, stage: Stage) -> list[Note]:
     return [
         Note("rows", f"A rare level: only {counted(rarest)} have {level}, so its results are fragile. {remedy}", True)
     ]
+
+
+@_exposure_notes.register
+def _(exposure: History, stage: Stage) -> list[Note]:
+    return histories.follower_notes(exposure)
 
 
 @_exposure_notes.register

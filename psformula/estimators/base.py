@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -157,6 +157,10 @@ class Estimator:
 
     def rows_used(self, stage: Stage) -> int:
         return stage.study.n
+
+    def groups(self, stage: Stage) -> list[Any]:
+        """For each level, the rows from which it learns of that level."""
+        return stage.study.exposure.arms
 
     def score_terms(self) -> tuple[str, ...]:
         """Formula terms of its own, whose columns must be complete too."""

@@ -20,6 +20,12 @@ from psformula.estimators.dose.score_regression import (
 from psformula.estimators.dose.strata import DoseStrata
 from psformula.estimators.doubly_robust import AIPW, TMLE, BangRobins, WeightedRegression
 from psformula.estimators.g_estimation import GEstimation
+from psformula.estimators.histories import (
+    IteratedRegression,
+    MarginalStructuralModel,
+    SequentialTMLE,
+    UnadjustedHistories,
+)
 from psformula.estimators.matching.estimator import Matching
 from psformula.estimators.matching.kernel import KernelMatching
 from psformula.estimators.matching.pairs import (
@@ -65,8 +71,8 @@ CATALOGUE: dict[str, Estimator] = {
 
 #: The classes that do a public estimator's work, for each kind of exposure and of its options.
 VERSIONS: dict[type, tuple[type, ...]] = {
-    Naive: (Naive, NaiveCurve),
-    Regression: (Regression, RegressionCurve, CoxStandardisation),
+    Naive: (Naive, NaiveCurve, UnadjustedHistories),
+    Regression: (Regression, RegressionCurve, CoxStandardisation, IteratedRegression),
     Stratification: (LevelStrata, MultiValuedStrata, DoseStrata),
     Matching: (
         NearestMatching,
@@ -80,7 +86,8 @@ VERSIONS: dict[type, tuple[type, ...]] = {
     Exact: (Exact, Coarsened),
     PSRegression: (PSRegression, MeanScoreRegression, DensityScoreRegression),
     GEstimation: (GEstimation, DoseGEstimation),
-    IPW: (IPW, HorvitzThompson, IPWCurve),
+    IPW: (IPW, HorvitzThompson, IPWCurve, MarginalStructuralModel),
+    TMLE: (TMLE, SequentialTMLE),
     AIPW: (AIPW, AIPWCurve, CensoredAIPW),
     WeightedRegression: (WeightedRegression, WeightedRegressionCurve),
 }

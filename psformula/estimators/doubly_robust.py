@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -126,6 +127,29 @@ class BangRobins(Refitted):
         )
 
 
+class UnitScale(NamedTuple):
+    """The outcome's range as 0 to 1, with predictions kept a `bound` inside it."""
+
+    low: float
+    span: float
+    bound: float
+
+    @classmethod
+    def of(cls, stage: Stage) -> "UnitScale":
+        stays_inside = stage.outcome.family.name == "binomial" and not stage.study.learns_outcome
+        return cls(0, 1, 1e-15) if stays_inside else cls(stage.y.min(), np.ptp(stage.y), TMLE_BOUND)
+
+    def share(self, values: Traced) -> Traced:
+        return (values - self.low) * (1 / self.span)
+
+    def logit(self, prediction: Traced) -> Traced:
+        share = clip(self.share(prediction), self.bound, 1 - self.bound)
+        return log(share / (1 - share))
+
+    def restored(self, logit: Traced) -> Traced:
+        return self.low + self.span * LOGIT.mean(logit)
+
+
 @dataclass(frozen=True)
 class TMLE(TakesLearners, Refitted):
     """Targeted maximum likelihood: a logistic fluctuation of the predictions along Bang and Robins' covariates.
@@ -138,21 +162,14 @@ class TMLE(TakesLearners, Refitted):
     citation = "van der Laan and Rubin 2006"
 
     def baseline(self, stage: Stage) -> list[Traced]:
-        y, binomial = stage.y, stage.outcome.family.name == "binomial" and not stage.study.learns_outcome
-        low, span, bound = (0, 1, 1e-15) if binomial else (y.min(), np.ptp(y), TMLE_BOUND)
-
-        def logit_of(prediction: Traced) -> Traced:
-            scaled = clip((prediction - low) * (1 / span), bound, 1 - bound)
-            return log(scaled / (1 - scaled))
-
-        logits = list(map(logit_of, stage.predictions))
+        scale = UnitScale.of(stage)
         fluctuation = stage.regress(
             self,
             None,
-            y=(y - low) / span,
+            y=scale.share(stage.y),
             family=LOGIT,
             extras=_clever_covariates(stage),
-            first_prediction=logit_of(stage.fitted),
+            first_prediction=scale.logit(stage.fitted),
         )
-        updated = (logit + fluctuation.index(z, _clever_covariates(stage, z)) for z, logit in enumerate(logits))
-        return [low + span * LOGIT.mean(logit) for logit in updated]
+        shifts = (fluctuation.index(z, _clever_covariates(stage, z)) for z in stage.outcome.points)
+        return [scale.restored(scale.logit(own) + shift) for own, shift in zip(stage.predictions, shifts, strict=True)]

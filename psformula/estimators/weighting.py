@@ -24,10 +24,13 @@ class IPW(ImpliesWeights, Widenable):
         alone; ``0.01`` is short for ``(0.01, 0.99)``; a number above 1 is the largest weight allowed.
     normalize : bool
         False divides by the size of the target population instead (Horvitz-Thompson, named ``ipw_ht``).
+    stabilise : bool
+        For exposures at several times, whether to multiply by the chance of each given the earlier ones.
     """
 
     truncate: float | tuple[float, float] | None = None
     normalize: bool = True
+    stabilise: bool = True
 
     name, title = "ipw", "inverse probability weighting"
     support = Support(outcomes=ANY_OUTCOME, weighting="inverse")
@@ -35,6 +38,7 @@ class IPW(ImpliesWeights, Widenable):
 
     def __post_init__(self) -> None:
         require_flag("normalize", self.normalize)
+        require_flag("stabilise", self.stabilise)
         value = self.truncate
         if isinstance(value, tuple | list):
             valid = len(value) == 2 and all(map(is_number, value)) and 0 <= value[0] < value[1] <= 1
@@ -51,31 +55,52 @@ class IPW(ImpliesWeights, Widenable):
     def suits_options(self) -> bool:
         return self.normalize
 
+    def obstacle(self, stage: Stage) -> str | None:
+        return super().obstacle(stage) if self.stabilise else "`stabilise` is for exposures at several times"
+
     def description(self) -> str:
         weights = "with normalised weights" if self.normalize else "with weights that were not normalised"
+        return f"{self.title} {weights}{self.truncation}"
+
+    @property
+    def truncation(self) -> str:
         if self.truncate is None:
-            return f"{self.title} {weights}"
+            return ""
         shares = [f"{100 * share:g}%" for share in _quantiles(self.truncate) or () if 0 < share < 1]
         where = f"their {' and '.join(shares)} quantile{'s' * (len(shares) > 1)}" if shares else str(self.truncate)
-        return f"{self.title} {weights}, truncated at {where}"
+        return f", truncated at {where}"
 
     def particulars(self, stage: Stage) -> str:
         return "" if self.truncate is None else f"{counted(self._truncated(stage), 'weight')} changed"
 
     def _truncated(self, stage: Stage) -> int:
-        return int((self.implied_weights(stage) != raw(stage.balancing)[0]).sum())
+        return int((self.implied_weights(stage) != raw(self.untruncated(stage))[0]).sum())
 
-    def _balancing(self, stage: Stage) -> Traced:
-        return stage.balancing if self.truncate is None else clip(stage.balancing, *_limits(stage, self.truncate))
+    def untruncated(self, stage: Stage) -> Traced:
+        return stage.balancing
+
+    def limits_among(self, weights: np.ndarray) -> tuple[float, float]:
+        if (shares := _quantiles(self.truncate or np.inf)) is None:
+            return 0, self.truncate  # type: ignore[return-value]
+        low, high = np.quantile(weights, shares)
+        return low if shares[0] else 0, high if shares[1] < 1 else np.inf
+
+    def limits(self, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds for each row's weight."""
+        return _limits(stage, self)
+
+    def balancing(self, stage: Stage) -> Traced:
+        weights = self.untruncated(stage)
+        return weights if self.truncate is None else clip(weights, *self.limits(stage))
 
     def case_weights(self, stage: Stage) -> Traced:
-        return stage.balanced_weights if self.truncate is None else stage.weights * self._balancing(stage)
+        return stage.balanced_weights if self.truncate is None else stage.weights * self.balancing(stage)
 
     def means(self, stage: Stage) -> list[Traced]:
         return stage.arm_means(self.case_weights(stage))
 
     def implied_weights(self, stage: Stage) -> np.ndarray:
-        return raw(self._balancing(stage))[0]
+        return raw(self.balancing(stage))[0]
 
     def baseline(self, stage: Stage) -> list[Traced] | None:
         return self.means(stage) if self.truncate is None else None
@@ -83,7 +108,7 @@ class IPW(ImpliesWeights, Widenable):
     def remarks(self, stage: Stage) -> Remarks:
         if self.truncate is None:
             return Remarks()
-        weights, (lows, highs) = raw(stage.balancing)[0], _limits(stage, self.truncate)
+        weights, (lows, highs) = raw(self.untruncated(stage))[0], self.limits(stage)
         low, high = lows.max(), highs.min()
         changes = [f"{(weights < lows).sum():,} raised to {low:.3g}"] * bool(low)
         changes += [f"{(weights > highs).sum():,} capped at {high:.3g}"] * bool(np.isfinite(high))
@@ -118,10 +143,8 @@ def _quantiles(truncate: float | tuple[float, float]) -> tuple[float, float] | N
 
 
 @per_study
-def _limits(stage: Stage, truncate: float | tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
-    """Bounds for each row's weight. The focal level's weights are all 1 and stay so."""
-    free, low, high = stage.study.exposure.codes != stage.study.target.focal, 0, truncate
-    if shares := _quantiles(truncate):
-        low, high = np.quantile(stage.balancing[0, free], shares)
-        low, high = low if shares[0] else 0, high if shares[1] < 1 else np.inf
+def _limits(stage: Stage, estimator: IPW) -> tuple[np.ndarray, np.ndarray]:
+    """The focal level's weights are all 1 and stay so."""
+    free = stage.study.exposure.codes != stage.study.target.focal
+    low, high = estimator.limits_among(stage.balancing[0, free])
     return np.where(free, low, 0), np.where(free, high, np.inf)

@@ -116,10 +116,13 @@ class Encoder:
 
     def product(self, parts: Sequence[Part], exposure: Values | None = None) -> np.ndarray:
         """The product of `parts` in sorted order; of length 1 where it is the same in every row."""
+        return self.product_with(parts, {} if exposure is None else {EXPOSURE: exposure})
+
+    def product_with(self, parts: Sequence[Part], changed: Mapping[str, Values]) -> np.ndarray:
         columns = [
             variable.column(
-                self.variable_at(variable, {EXPOSURE: exposure})
-                if exposure is not None and variable.uses_exposure
+                self.variable_at(variable, changed)
+                if changed and not changed.keys().isdisjoint(variable.expression.inputs)
                 else self.sorted(variable.data[number] if variable.data.ndim == 2 else variable.data),
                 number,
             )

@@ -35,13 +35,16 @@ class Automatic:
     def information(self, estimator: Estimator) -> Information:
         """Under a matched sample's weights, the inverse probability weights, or the sampling weights alone."""
         stage, is_matched = self.stage, isinstance(estimator, Matcher) and estimator.holds_its_weights(self.stage)
-        key = estimator if is_matched else estimator.support.weighting is not None
+        weighted, groups = estimator.support.weighting is not None, estimator.groups(stage)
+        key = estimator if is_matched or groups is not stage.study.exposure.arms else weighted
         if key not in self._information:
-            if isinstance(key, Matcher):
-                weights = stage.followed(stage.full.weights * key.implied_weights(stage))
+            if is_matched:
+                weights = stage.followed(stage.full.weights * estimator.implied_weights(stage))  # type: ignore[attr-defined]
             else:
-                weights = stage.followed(stage.balanced_weights) if key else stage.outcome.among_seen(stage.weights)
-            self._information[key] = Information(stage, raw(weights)[0])
+                weights = (
+                    stage.followed(stage.balanced_weights) if weighted else stage.outcome.among_seen(stage.weights)
+                )
+            self._information[key] = Information(stage, raw(weights)[0], groups)
         return self._information[key]
 
     def df(self, estimator: Estimator, influences: np.ndarray) -> np.ndarray:
@@ -58,7 +61,7 @@ class Automatic:
         """The design's, unless an arm lies in fewer of its clusters."""
         sampling = self.stage.study.sampling
         return sampling.df and max(
-            min(sampling.df, *(sampling.units_in(arm) - 1 for arm in self.stage.study.exposure.arms)), 1
+            min(sampling.df, *(sampling.units_in(arm) - 1 for arm in self.stage.study.exposure.groups)), 1
         )
 
     def design_df(self, estimator: Estimator) -> np.ndarray:
@@ -82,12 +85,7 @@ class Automatic:
 
     def _coefficients(self, estimator: Estimator) -> tuple[int, int]:
         """Those of its score and of its outcome model."""
-        support, models = estimator.support, self.stage.outcome.models
-        outcome = (
-            getattr(models, support.model).observed.width
-            if support.model and not self.stage.study.learns_outcome
-            else 0
-        )
+        outcome = self.stage.coefficients(estimator.support.model) if estimator.support.model else 0
         return self.stage.score.coefficients if estimator.uses_score else 0, outcome
 
     def lacks_events(self, estimator: Estimator) -> bool:

@@ -108,6 +108,7 @@ def _estimate(
         and kind == "naive"
         and stage.study.sampling.is_simple
         and stage.outcome.is_plain
+        and stage.study.exposure.groups is stage.study.exposure.arms
     ):
         estimate = conventional(estimator, stage.full)
     if estimate is None and isinstance(estimator, Matcher) and estimator.holds_its_weights(stage):

@@ -1,6 +1,7 @@
 """How much each arm can tell: its effective rows, its degrees of freedom, and its events."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from psformula.study.stage import Stage
 class Information:
     """Under an estimator's `weights`, of shape (n,)."""
 
-    def __init__(self, stage: Stage, weights: np.ndarray) -> None:
-        self.stage, self.arms, self.weights = stage, stage.study.exposure.arms, weights
+    def __init__(self, stage: Stage, weights: np.ndarray, arms: list[Any]) -> None:
+        self.stage, self.arms, self.weights = stage, arms, weights
 
     @cached_property
     def effective_rows(self) -> float:
@@ -26,7 +27,7 @@ class Information:
         study = self.stage.study
         by_arm = [
             study.sampling.totals_in(arm, part)
-            for arm, part in zip(self.arms, study.exposure.loadings(self.weights), strict=True)
+            for arm, part in zip(self.arms, study.exposure.loadings(self.weights, self.arms), strict=True)
         ]
         squares = [np.square(loadings) for loadings in by_arm]
         return np.array([own.sum() for own in squares]), np.array([effective_size(own) for own in squares])

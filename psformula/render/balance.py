@@ -39,8 +39,10 @@ def _distinct(found: BalanceTable, labels: Labels) -> tuple[pd.DataFrame, list[s
 def _sections(
     found: BalanceTable, table: pd.DataFrame, labels: Labels
 ) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
-    for key, rows in table.groupby([*filter(None, [found.by]), "level", "reference"], sort=False, dropna=False):
-        caption = labels(found.exposure) if pd.isna(key[-1]) else labels.contrast(found.exposure, *key[-2:])
+    keys = [*filter(None, [found.by]), *["exposure"] * found.by_time, "level", "reference"]
+    for key, rows in table.groupby(keys, sort=False, dropna=False):
+        exposure = key[-3] if found.by_time else found.exposure
+        caption = labels(exposure) if pd.isna(key[-1]) else labels.contrast(exposure, *key[-2:])
         caption += f", where {labels.level(found.by, key[0])}" if found.by else ""
         yield caption, dict(iter(rows.groupby("estimator", sort=False)))
 
@@ -100,7 +102,9 @@ def _grids(found: BalanceTable, caption: str, parts: dict[str, pd.DataFrame], di
 
 def plot(found: BalanceTable, labels: Labels, ax: Any) -> Any:
     table, _ = _distinct(found, labels)
-    keys, categories = ["variable", "category"], table.groupby("variable")["category"]
+    if found.by_time:
+        table = table.assign(_name=table["_name"] + ", at " + table["exposure"].map(labels))
+    keys, categories = [*["time"] * found.by_time, "variable", "category"], table.groupby("variable")["category"]
     table = table[(categories.transform("nunique") != 2) | (table["category"] == categories.transform(yes_category))]
     table = table.assign(_line=table.groupby(keys, dropna=False, sort=False).ngroup())
     worst = table.iloc[np.argsort(-table[found.measure].abs().to_numpy(), kind="stable")]

@@ -85,6 +85,13 @@ def by_level(scores: dict[str, np.ndarray], after: After, ax: Any) -> Any:
 
 
 @with_fonts
+def at_each_time(scores: dict[str, np.ndarray], ax: Any) -> Any:
+    ax = _boxes(ax, {name: values[0] for name, values in scores.items()}, "Probability of treatment at that time")
+    ax.set_xlim(-0.01, 1.01)
+    return ax
+
+
+@with_fonts
 def doses(expected: np.ndarray, observed: np.ndarray, label: str, ax: Any) -> Any:
     """Overlap is good where every expected dose meets a wide range of observed ones."""
     ax, every = axes(ax), max(len(expected) // 5000, 1)

@@ -50,6 +50,8 @@ def arms_grid(findings: Findings, labels: Labels) -> list[Grid]:
     number, names = effect_format(findings.rows), arm_names(analysis, labels)
     for part, _ in analysis.stages() if names else ():
         observed, estimate = arm_outcomes(part), part.estimates[analysis.primary]
+        for arm in observed if analysis.plan.course else ():  # A history's followers all have the outcome.
+            arm.pop("missing", None)
         adjusted = findings.scale and not estimate.has_failed and part.gives_averages(analysis.primary)
         if findings.is_ratio:
             number = number_format(estimate.means if adjusted else [list(arm.values())[-1] for arm in observed])

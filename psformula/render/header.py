@@ -42,7 +42,7 @@ def estimand_text(analysis: Analysis, labels: Labels) -> str:
 
 def arm_counts(analysis: Analysis, labels: Labels) -> list[tuple[str, int]]:
     """The rows analysed at each level."""
-    counts = np.sum([stage.study.exposure.counts for _, stage in analysis.stages()], axis=0)
+    counts = np.sum([stage.study.exposure.group_sizes for _, stage in analysis.stages()], axis=0)
     return list(zip(arm_names(analysis, labels), counts.tolist(), strict=False))
 
 
@@ -89,8 +89,11 @@ def score_line(analysis: Analysis) -> tuple[str, str]:
 def implied_model(findings: Findings) -> str:
     """How a bare formula's outcome model is made, if some row has one."""
     analysis, models = findings.analysis, next(findings.analysis.stages())[1].outcome.models
-    if not (models.adds_covariates and any(e.support.model == "implied" for e in analysis.estimators.values())):
+    course, is_used = analysis.plan.course, any(e.support.model == "implied" for e in analysis.estimators.values())
+    if not (is_used and (course.marginal if course else models.adds_covariates)):
         return ""
+    if course:
+        return "the propensity terms so far, in each arm of each time"
     return "the propensity terms" + ", in each arm" * analysis.plan.study.exposure.has_arm_models
 
 
@@ -110,7 +113,7 @@ def result_header(findings: Findings, labels: Labels) -> Header:
     is_learned = learning and analysis.plan.study.learns_outcome
     details = f"learned by {name_of(learning.learners.outcome)}" if learning and is_learned else outcome.details
     if implied := implied_model(findings):
-        details += f"; its model adds {implied}"
+        details += f"; the iterated models have {implied}" if analysis.plan.course else f"; its model adds {implied}"
     if outcome.event is not None:
         details += f"; the event is {outcome.label} = {label_of(outcome.event)}"
     header = [score_line(analysis), ("Outcome", f"{outcome.formula.text}  ({details})")]

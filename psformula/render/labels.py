@@ -108,3 +108,4 @@ def _levels(analysis: Analysis) -> Iterator[tuple[str, Any]]:
     yield from ((name, study.rows.columns[name].levels) for name in study.terms.inputs)
     yield from ((name, study.rows.groups[name].levels) for role, name in study.rows.roles.items() if role == "by")
     yield study.exposure.label, study.exposure.levels
+    yield from ((own.label, own.levels) for own in getattr(study.exposure, "at_each_time", ()))

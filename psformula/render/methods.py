@@ -122,6 +122,10 @@ def _gaps(result: Findings, labels: Labels) -> Iterator[str]:
 
 def _score(result: Findings, labels: Labels) -> Iterator[str]:
     analysis, study = result.analysis, result.analysis.plan.study
+    if course := analysis.plan.course:
+        if any(estimator.uses_score for estimator in analysis.estimators.values()):
+            yield f"The chance of each exposure was estimated by {study.score_model.prose}: {course.propensity_text}."
+        return
     terms = joined(
         labels.term(":".join(e.unwrapped.column or e.label for e in term)) for term in study.terms.terms if term
     )
@@ -200,6 +204,13 @@ def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
     estimators, outcome = result.analysis.estimators.values(), result.outcome
     models = next(result.analysis.stages())[1].outcome.models
     regression, study = outcome.model_prose, result.analysis.plan.study
+    if course := result.analysis.plan.course:
+        if course.marginal and any(e.support.model == "marginal" for e in estimators):
+            yield f"The marginal model was the {regression} {outcome.formula.text}."
+        if any(e.support.model == "implied" for e in estimators):
+            terms = f"on {implied_model(result)}" if course.marginal else f"({outcome.formula.text})"
+            yield f"The iterated models, from the last time to the first, were each a {regression} {terms}."
+        return
     if study.learning and study.learns_outcome:
         if users := joined(e.title for e in estimators if e.support.learners):
             columns = f"the terms of {'the propensity model' if models.is_bare else outcome.formula.text}"

@@ -17,12 +17,17 @@ from psformula.render.labels import Labels
 
 def document(found: OverlapTable, header: Header, labels: Labels) -> Document:
     shown, notes = without_repeated_weights(found.table, "ess")
-    keys = [*filter(None, [found.by]), "estimator", *["level"] * bool(found.table["level"].notna().any())]
+    keys = [
+        *filter(None, [found.by]),
+        *["exposure"] * found.by_time,
+        "estimator",
+        *["level"] * bool(found.table["level"].notna().any()),
+    ]
     rows = [
         [
             *(
                 labels(row[key])
-                if key == "estimator"
+                if key == "estimator" or (key == "exposure" and found.by_time)
                 else labels.category(found.exposure if key == "level" else key, row[key])
                 for key in keys
             ),
@@ -53,8 +58,8 @@ def plot(found: OverlapTable, labels: Labels, ax: Any, kind: str = "scores", est
     require_choice("kind", kind, ("scores", "weights"))
     by_level: dict[Any, list[Arm]] = {}
     for arm in found.arms:
-        by_level.setdefault(arm.level, []).append(arm)
-    names = [labels(found.exposure) if level is None else labels.level(found.exposure, level) for level in by_level]
+        by_level.setdefault((arm.exposure, arm.level), []).append(arm)
+    names = [labels(exposure) if level is None else labels.level(exposure, level) for exposure, level in by_level]
     known = [label for label in found.arms[0].weights if all(label in arm.weights for arm in found.arms)]
 
     def pooled(part: Callable[[Arm], np.ndarray]) -> dict[str, np.ndarray]:
@@ -68,6 +73,9 @@ def plot(found: OverlapTable, labels: Labels, ax: Any, kind: str = "scores", est
         estimator = estimator or found.matching or ("ipw" if "ipw" in known else next(iter(known), None))
         return diagnostic_plots.weights(weights(estimator), f"Weight ({labels(estimator)})", ax)
     scores, estimator = pooled(lambda arm: arm.scores), estimator or found.matching
+    if found.by_time:
+        require(estimator is None, "estimator", estimator, 'it only with kind="weights", for several times')
+        return diagnostic_plots.at_each_time(scores, ax)
     if len(names) == 1:
         require(estimator is None, "estimator", estimator, 'it only with kind="weights", for a dose')
         return diagnostic_plots.doses(scores[names[0]][0], pooled(lambda arm: arm.exposures)[names[0]], names[0], ax)

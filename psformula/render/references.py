@@ -92,6 +92,8 @@ REFERENCES = {
     "propensity score. Bayesian Analysis 18, 639-694.",
     "van Buuren and Groothuis-Oudshoorn 2011": "mice: multivariate imputation by chained equations in R. Journal of "
     "Statistical Software 45(3).",
+    "van der Laan and Gruber 2012": "Targeted minimum loss based estimation of causal effects of multiple time point"
+    " interventions. International Journal of Biostatistics 8(1), article 9.",
     "van der Laan and Rubin 2006": "Targeted maximum likelihood learning. International Journal of Biostatistics "
     "2(1), article 11.",
     "VanderWeele and Ding 2017": "Sensitivity analysis in observational research: introducing the E-value. Annals of"

@@ -68,7 +68,7 @@ class Fitted(Sample):
 
     @property
     def scores(self) -> pd.Series | pd.DataFrame:
-        """The probability of treatment, a column for each of several levels, or the expected dose."""
+        """The probability of treatment, a column for each of several levels or times, or the expected dose."""
         return inspection.scores(self._analysis)
 
     def weights(self, estimator: str | Estimator = "ipw") -> pd.Series:
@@ -91,6 +91,10 @@ class Fitted(Sample):
     def overlap(self, *, estimators: Choice = None, labels: Given = None) -> Overlap:
         """The scores' ranges, effective sample sizes and largest weights; `estimators` as in `balance`."""
         return Overlap(inspection.overlap(self._analysis, estimators, self._table), self._analysis, labels)
+
+    def histories(self) -> pd.DataFrame:
+        """For exposures at several times, how many keep to each history through each time, and their effective size."""
+        return inspection.followers(self._analysis)
 
     def losses(self) -> pd.DataFrame:
         """With `learners`, how badly each predicts held-out rows, beside the parametric model. Less is better."""

@@ -47,17 +47,17 @@ def read_contrasts(exposure: Exposure, request: Request, terms: Sequence[Express
 
 @read_contrasts.register
 def _(exposure: Levels, request: Request, terms: Sequence[Expression]) -> Contrasts:
-    values = _listed(request.at)
+    values = listed(request.at)
     chosen = list(dict.fromkeys(exposure.position(value, "at") for value in values or exposure.levels))
     first_is_reference = request.scale and values and len(chosen) > 1 and request.reference is None
     base = chosen[0] if first_is_reference else exposure.reference
-    comparisons = _comparisons(chosen, base if request.scale else None, exposure.levels, request.at)
+    comparisons = comparisons_with(chosen, base if request.scale else None, exposure.levels, request.at)
     return Contrasts(tuple(range(len(exposure.levels))), comparisons, request.scale, base)
 
 
 @read_contrasts.register
 def _(exposure: Dose, request: Request, terms: Sequence[Expression]) -> Contrasts:
-    values, reference = _listed(request.at), request.reference if request.scale else None
+    values, reference = listed(request.at), request.reference if request.scale else None
     if request.scale and values is None:
         require(reference is None, "reference", reference, "`at` too, with the doses to compare with it")
         return _slope(exposure, terms, request.scale)
@@ -66,11 +66,11 @@ def _(exposure: Dose, request: Request, terms: Sequence[Expression]) -> Contrast
     require(reference is None or is_number(reference), "reference", reference, "a dose as a number")
     doses = tuple(dict.fromkeys(map(float, values if reference is None else [reference, *values])))
     return Contrasts(
-        doses, _comparisons(range(len(doses)), 0 if request.scale else None, doses, request.at), request.scale
+        doses, comparisons_with(range(len(doses)), 0 if request.scale else None, doses, request.at), request.scale
     )
 
 
-def _listed(at: Any) -> list[Any] | None:
+def listed(at: Any) -> list[Any] | None:
     if at is None:
         return None
     values = [at] if isinstance(at, str) or not np.iterable(at) else list(islice(at, limits.DOSES.most + 1))
@@ -87,7 +87,7 @@ def _dose_grid(doses: np.ndarray) -> list[float]:
     return np.clip(rounded, doses.min(), doses.max()).tolist()
 
 
-def _comparisons(chosen: Iterable[int], base: int | None, labels: tuple[Any, ...], at: Any) -> list[Comparison]:
+def comparisons_with(chosen: Iterable[int], base: int | None, labels: tuple[Any, ...], at: Any) -> list[Comparison]:
     rows = [Comparison(k, base, (labels[k], None if base is None else labels[base])) for k in chosen if k != base]
     require(bool(rows), "at", at, "a value other than the reference, to compare with it")
     return rows

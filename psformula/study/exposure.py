@@ -24,8 +24,15 @@ class Shift(NamedTuple):
     step: float
 
 
-#: An exposure at which outcomes are averaged: a level's position, a dose, or a shift of each row's dose.
-Point = int | float | Shift
+class Setting(NamedTuple):
+    """Some columns, each with one value for every row; and that in words."""
+
+    values: tuple[tuple[str, Any], ...]
+    text: str
+
+
+#: An exposure at which outcomes are averaged: a level's position, a dose, a shift of each row's dose, or a history.
+Point = int | float | Shift | Setting
 
 
 class Target(NamedTuple):
@@ -72,6 +79,20 @@ class Exposure:
     def codes(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
+    @property
+    def groups(self) -> list[Any]:
+        """The rows that have each level: as slices if they are the arms, or else as places."""
+        return self.arms
+
+    @cached_property
+    def group_sizes(self) -> list[int]:
+        return [len(self.codes[rows]) for rows in self.groups]
+
+    @property
+    def score_names(self) -> list[Any]:
+        """What each of several scores is the probability of."""
+        return list(self.levels)
+
     def take(self, subset: np.ndarray) -> Self:
         return replace(self, values=self.values.take(subset))
 
@@ -88,9 +109,9 @@ class Exposure:
     def target(self, request: Request) -> Target:
         raise NotImplementedError
 
-    def loadings(self, weights: np.ndarray) -> list[np.ndarray]:
+    def loadings(self, weights: np.ndarray, arms: list[Any]) -> list[np.ndarray]:
         """For each arm, how far its rows' outcomes move a weighted estimate."""
-        return [weights[arm] / weights[arm].sum() for arm in self.arms]
+        return [weights[arm] / weights[arm].sum() for arm in arms]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +122,7 @@ class Dose(Exposure):
         doses = self.values.data + point.step if isinstance(point, Shift) else point
         return Values(np.ravel(np.asarray(doses, dtype=float)), "number")
 
-    def loadings(self, weights: np.ndarray) -> list[np.ndarray]:
+    def loadings(self, weights: np.ndarray, arms: list[Any]) -> list[np.ndarray]:
         """Those of a slope."""
         loadings = weights * (self.values.data - np.average(self.values.data, weights=weights))
         return [loadings / np.abs(loadings).sum()]

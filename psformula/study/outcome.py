@@ -134,7 +134,8 @@ class Outcome:
 
     def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """What some rows show before any adjustment. Counts are integers."""
-        mean = np.average(self.y[0, rows], weights=self.among_seen(weights[None])[0, rows])
+        own = self.among_seen(weights[None])[0, rows]
+        mean = own @ self.y[0, rows] / own.sum() if own.any() else np.nan
         return ({} if self.seen is None else {"missing": int((1 - self.seen[0, rows]).sum())}) | {"mean": float(mean)}
 
     def on(self, study: Study) -> Self:
@@ -229,14 +230,15 @@ class Rate(Outcome):
 
 
 def read_outcome(
-    formula: OutcomeFormula, rows: Rows, request: Request, contrasts: Contrasts
+    formula: OutcomeFormula, rows: Rows, request: Request, contrasts: Contrasts, seen: np.ndarray | None = None
 ) -> tuple[Outcome, list[Note]]:
+    """By default it is `seen` wherever it has a value."""
     for option in ("times", "measure"):
         require(getattr(request, option) is None, option, getattr(request, option), "it only with Surv(time, status)")
     require(contrasts.scale != "hazard_ratio", "scale", contrasts.scale, "it only with Surv(time, status)")
     label, family, offsets = formula.response.label, request.family, formula.offsets
     as_numbers = family is not None and family.name == "gaussian"
-    seen = _seen(formula, rows)
+    seen = _seen(formula, rows) if seen is None else None if seen.all() else seen
     known = rows if seen is None else rows.take(np.flatnonzero(seen))
     y, event, notes = _coded(label, left_side(formula.response, known.columns), request.event, as_numbers)
     if seen is not None:

@@ -30,7 +30,9 @@ class Population(NamedTuple):
         if self.is_replicate:
             return np.where(failed[:, None], np.nan, coef)
         if failed.any():
-            where = regressors.exposure.describe(point) if isinstance(point, int) else "other doses"
+            where = (
+                regressors.exposure.describe(point) if isinstance(point, int) else getattr(point, "text", "other doses")
+            )
             raise PsformulaError(
                 f"The outcome model cannot predict {counted(int((undetermined * weights > 0).sum()))} at {where}.",
                 f"The data does not determine {listing(regressors.redundant, 4, quote=False)}.",

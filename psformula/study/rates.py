@@ -36,7 +36,7 @@ class RateStage(Stage):
         if regressors is None or options.get("y") is not None:
             return super().regress(key, regressors, weights, **options)
         offset = np.log(self.outcome.time) + (0 if regressors.offset is None else regressors.offset)
-        rate = self._glm(key, regressors, weights, None, None, options.get("extras", ()), offset)
+        rate = self.glm(key, regressors, weights, None, None, options.get("extras", ()), offset)
         return EventsRegression(**vars(rate), time=self._person_time.regress(key, regressors, weights, **options))
 
     def estimate(self, means: Means) -> list[Traced]:

@@ -1,6 +1,7 @@
 """A model's columns as linear operators, at the observed exposure and at any other."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -13,7 +14,7 @@ from psformula.formula.columns import Column, Encoder, Part
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced
 from psformula.numerics.operators import Basis, Block, Design, Operator, Sum, whiten
-from psformula.study.exposure import Exposure, Point, Shift
+from psformula.study.exposure import Exposure, Point, Setting, Shift
 
 # A basis column: a product of parts, with the exposure set to a level if those parts read it.
 _Key = tuple[frozenset[Part], int | None]
@@ -149,12 +150,25 @@ class Regressors:
         if (point, null) not in self._views:
             transform = self._null if null else self.transform
             assert transform is not None
-            if self.by_level:
+            if isinstance(point, Setting):
+                self._views[point, null] = self._at_setting(point, transform)
+            elif self.by_level:
                 assert isinstance(point, int)
                 self._views[point, null] = Design([(self.basis.whole, self.mixes[point] @ transform)])
             else:
                 self._views[point, null] = self._at_dose(point, transform)
         return self._views[point, null]
+
+    def _at_setting(self, point: Setting, transform: np.ndarray) -> Operator:
+        changed = {name: replace(self.encoder.inputs[name], data=np.array([value])) for name, value in point.values}
+        moved = np.array([any(changed.keys() & p.variable.expression.inputs for p in c.parts) for c in self.columns])
+        parts = [Design([(self.basis.whole, self.mixes[0][:, ~moved] @ transform[~moved])])]
+        if moved.any():
+            rebuilt = [
+                self.encoder.product_with(self.columns[k].parts, changed) for k in np.flatnonzero(moved).tolist()
+            ]
+            parts.append(Design([(self._rows(rebuilt), transform[moved])]))
+        return Sum(parts)
 
     @cached_property
     def _separable(self) -> tuple[list[int], Block]:
@@ -166,7 +180,7 @@ class Regressors:
     def _rows(self, columns: list[np.ndarray]) -> Block:
         return Block(np.array([np.broadcast_to(column, self.encoder.n) for column in columns]))
 
-    def _at_dose(self, point: Point, transform: np.ndarray) -> Operator:
+    def _at_dose(self, point: float | Shift, transform: np.ndarray) -> Operator:
         fixed = np.array([not column.uses_exposure for column in self.columns])
         parts = [Design([(self.basis.whole, self.mixes[0][:, fixed] @ transform[fixed])])]
         rebuilt = np.flatnonzero(~fixed).tolist()

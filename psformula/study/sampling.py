@@ -62,8 +62,9 @@ class Sampling:
     def units_in(self, rows: slice) -> int:
         return len(np.unique(self.units[rows]))
 
-    def is_one_unit(self, rows: slice) -> bool:
-        return rows.stop - rows.start == 1 if self._clusters is None else not np.ptp(self._clusters[rows])
+    def is_one_unit(self, rows: slice | np.ndarray) -> bool:
+        units = self.units[rows]
+        return len(units) == 1 if self._clusters is None else len(units) > 0 and not np.ptp(units)
 
     def totals_in(self, rows: slice, values: np.ndarray) -> np.ndarray:
         """Totals of the `values` of some rows, within each unit that has any of those rows."""

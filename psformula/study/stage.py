@@ -149,9 +149,9 @@ class Stage:
         """
         weights = (self.outcome.among_seen if crude else self.followed)(self.weights if weights is None else weights)
         offset = regressors.offset if regressors and first_prediction is None else first_prediction
-        return self._glm(key, regressors, weights, y, family, extras, offset, first_prediction is not None)
+        return self.glm(key, regressors, weights, y, family, extras, offset, first_prediction is not None)
 
-    def _glm(
+    def glm(
         self,
         key: Hashable,
         regressors: Regressors | None,
@@ -182,7 +182,7 @@ class Stage:
     def observation(self) -> FittedRegression:
         """The model of the chance that the outcome is seen."""
         regressors = self.outcome.models.of_censoring.implied
-        model = self._glm("censoring", regressors, self.weights, self.outcome.seen, LOGIT, (), None)
+        model = self.glm("censoring", regressors, self.weights, self.outcome.seen, LOGIT, (), None)
         if self.kind != "full" or model.fit.drift is None:
             return model
         if hopeless := int(((raw(model.predict()) < NO_CHANCE) & (raw(self.target) > 0)).sum()):
@@ -238,6 +238,10 @@ class Stage:
     def fitted(self) -> Traced:
         """The outcome model's prediction at each row's own level."""
         return self.at_own_level(self.predictions) if self._leverage is None else self.model.predict()
+
+    def coefficients(self, model: str) -> int:
+        """How many the outcome's `model`, "implied", "written" or "marginal", has."""
+        return getattr(self.outcome.models, model).observed.width
 
     @property
     def expected_outcome(self) -> Traced:

@@ -1,5 +1,7 @@
-"""Which stage each kind of outcome needs."""
+"""Which stage each kind of analysis needs."""
 
+from psformula.study.histories.exposure import History
+from psformula.study.histories.stage import HistoryStage
 from psformula.study.learning.models import LearnedStage
 from psformula.study.outcome import Outcome, Rate
 from psformula.study.rates import RateStage
@@ -13,6 +15,8 @@ STAGES: dict[type, type[Stage]] = {Rate: RateStage, Risk: RiskStage, HazardRatio
 
 def stage_of(study: Study, outcome: Outcome | None) -> Stage:
     """That of the full data."""
+    if isinstance(study.exposure, History):
+        return HistoryStage(study, outcome)
     if outcome is not None and study.learns_outcome:
         return LearnedStage(study, outcome)
     return next((STAGES[kind] for kind in type(outcome).__mro__ if kind in STAGES), Stage)(study, outcome)

@@ -131,9 +131,8 @@ class Study:
     @cached_property
     def levels_of_one_unit(self) -> list[int]:
         """Those whose rows are one, or all in one cluster."""
-        return [
-            level for level in range(len(self.exposure.levels)) if self.sampling.is_one_unit(self.exposure.arms[level])
-        ]
+        groups = self.exposure.groups[: len(self.exposure.levels)]
+        return [level for level, rows in enumerate(groups) if self.sampling.is_one_unit(rows)]
 
     @cached_property
     def in_target(self) -> np.ndarray:

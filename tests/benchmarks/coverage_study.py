@@ -82,6 +82,33 @@ def cells():
     yield from survival_cells()
     yield from gap_cells()
     yield from matching_cells()
+    yield from history_cells()
+
+
+def history_cells():
+    group, sizes, plain = "Exposures at three times", (1000, 5000), designs.Feedback()
+    for name, design, options in (
+        ("numeric outcome", plain, {}),
+        ("binary outcome", designs.Feedback(binary=True), {}),
+        ("dropout", designs.Feedback(dropout=True), {"censoring": "~ l1 + l2 + l3 + a1 + a2 + a3"}),
+    ):
+        analysis = partial(psf.ate, design.scores, "y ~ a1 * a2 * a3", **options)
+        yield Cell(group, name, design, analysis, design.truth(), sizes=sizes)
+    right = ["y ~ a1 + l1", "y ~ a1 + a2 + l1 + l2", "y ~ a1 + a2 + a3 + l1 + l2 + l3"]
+    for name, scores, outcomes, valid in (
+        ("scores wrong", ["a1 ~ 1", "a2 ~ a1", "a3 ~ a2"], right, ["regression", "tmle"]),
+        ("outcome models wrong", plain.scores, ["y ~ a1", "y ~ a1 + a2", "y ~ a1 + a2 + a3"], ["ipw", "tmle"]),
+    ):
+        yield Cell(group, name, plain, partial(psf.ate, scores, outcomes), plain.truth(), valid, sizes)
+    strong = designs.Feedback(strength=1.5)
+    yield Cell(
+        group,
+        "exploding weights",
+        strong,
+        partial(psf.ate, strong.scores, "y ~ a1 * a2 * a3"),
+        plain.truth(),
+        sizes=sizes,
+    )
 
 
 def after_matching(data, matcher, outcome="y ~ z", estimand="ATT", **options):

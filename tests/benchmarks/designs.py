@@ -1,6 +1,6 @@
 """Generators for the coverage study, each with its true effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -108,6 +108,38 @@ def thresholds(n, rng):
     )
     y = rng.normal(z * (1 + 0.5 * x[5]) + 2 * (x[0] > 0) * (x[1] > 0) + x[2] * x[3] - 1.5 * (np.abs(x[4]) > 1) + x[6])
     return pd.DataFrame({f"x{k + 1}": column for k, column in enumerate(x)} | {"z": z, "y": y})
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """Each treatment lowers the next `l`, which raises both the next treatment and the outcome."""
+
+    times: int = 3
+    binary: bool = False
+    dropout: bool = False
+    strength: float = 0.5
+
+    def __call__(self, n, rng, history=None):
+        columns, state, treated, total, present = {}, 0, 0, 0, np.ones(n, dtype=bool)
+        for time in range(1, self.times + 1):
+            state = rng.normal(0.5 * state - 0.6 * treated, 1, n)
+            chance = expit(self.strength * state + 0.6 * treated - 0.2)
+            treated = rng.binomial(1, chance) if history is None else np.full(n, history)
+            total = total + 0.5 * state - 0.3 * treated
+            columns |= {f"l{time}": np.where(present, state, np.nan), f"a{time}": np.where(present, treated, np.nan)}
+            present = present & (rng.random(n) < expit(2.5 - 0.6 * state + 0.3 * treated) if self.dropout else True)
+        y = rng.binomial(1, expit(0.6 * total)) if self.binary else rng.normal(total)
+        return pd.DataFrame(columns | {"y": np.where(present, y, np.nan)})
+
+    @property
+    def scores(self):
+        return ["a1 ~ l1", *(f"a{time} ~ l{time} + a{time - 1}" for time in range(2, self.times + 1))]
+
+    def truth(self):
+        """Of always against never, from two million people under each."""
+        complete = replace(self, dropout=False)
+        always, never = (complete(2_000_000, np.random.default_rng(0), history)["y"].mean() for history in (1, 0))
+        return always - never
 
 
 def clustered(n, rng):

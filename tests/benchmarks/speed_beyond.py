@@ -13,6 +13,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import designs
 import numpy as np
 import statsmodels.api as sm
 import statspai
@@ -152,7 +153,30 @@ def alone(name, work):
     return [name, "", seconds, "", "", "", ""]
 
 
-PARTS = {"survival": survival, "imputation": imputation, "matching": matching}
+def histories():
+    """Needs WeightIt."""
+    design = designs.Feedback(binary=True)
+    data, outcome = design(100_000, np.random.default_rng(0)), "y ~ a1 * a2 * a3"
+    ours, found = timed(lambda: psf.ate(design.scores, outcome, data, estimators="ipw").tidy())
+    work = (
+        f'w <- weightitMSM(list({", ".join(design.scores)}), d, method = "glm", stabilize = TRUE); '
+        f"b <- coef(glm_weightit({outcome}, d, binomial, weightit = w)); plogis(sum(b)) - plogis(b[[1]])"
+    )
+    theirs, answer = in_r(data, "library(WeightIt)", work, runs=2)
+    assert_allclose(found["estimate"][0], answer, rtol=1e-6)
+    yield comparison("IPW at three times, 100,000 rows", ours, "WeightIt", theirs, 10)
+    for name, n, own, options in (
+        ("the default table", 1000, design, {}),
+        ("the default table", 100_000, design, {}),
+        ("with dropout", 100_000, designs.Feedback(dropout=True), {"censoring": "~ a1"}),
+        ("ten times", 100_000, designs.Feedback(times=10), {}),
+        ("200 bootstrap draws", 5000, design, {"inference": "bootstrap", "draws": 200}),
+    ):
+        data, total = own(n, np.random.default_rng(0)), " + ".join(f"a{k + 1}" for k in range(own.times))
+        yield alone(f"{name}, {n:,} rows", partial(psf.ate, own.scores, f"y ~ I({total})", data, **options))
+
+
+PARTS = {"survival": survival, "imputation": imputation, "matching": matching, "histories": histories}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

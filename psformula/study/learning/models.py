@@ -118,6 +118,9 @@ class LearnedStage(Stage):
     def fitted(self) -> Traced:
         return self.at_own_level(self.predictions)
 
+    def coefficients(self, model: str) -> int:
+        return 0
+
     @property
     def expected_outcome(self) -> Traced:
         return _final(learned_outcomes(self, False)[0])

@@ -1,0 +1,1 @@
+"""Exposures at several times."""
