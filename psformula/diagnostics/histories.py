@@ -9,11 +9,10 @@ import pandas as pd
 from psformula.errors import PsformulaError, counted, listing
 from psformula.models.scores import effective_size
 from psformula.notes import Note
-from psformula.numerics.autodiff import raw
 from psformula.study.histories.visits import visit
 from psformula.study.stage import Stage
 
-#: Weights have exploded if they leave less than this share of the rows that they are given to.
+#: Stabilised weights have exploded if their effective size is under this share of the rows.
 LEAST_SHARE = 0.15
 FEW_FOLLOWERS = 20
 
@@ -64,14 +63,26 @@ def require_positivity(stage: Any) -> None:
                 )
 
 
-def explosion(stage: Any) -> str | None:
-    """Where the weights rest on few rows, if they do: among all who have the outcome, or one history's followers."""
-    history, weights = stage.history, raw(stage.followed(stage.balancing))[0]
-    groups = {f"with {history.describe(k)}": rows for k, rows in enumerate(history.groups) if len(rows) > 1}
-    for where, rows in ({"who have the outcome": history.completers} | groups).items():
-        if (size := effective_size(weights[rows])) < LEAST_SHARE * len(rows):
-            return f"they leave an effective size of {size:,.0f} from the {len(rows):,} {where}"
-    return None
+def _expected_size(stage: Any, number: int) -> float:
+    """The effective number of a history's followers that the scores promise, were the times' chances independent.
+
+    A sample that lacks its heaviest rows shows a large effective size, and is the one whose interval fails.
+    """
+    history, size = stage.history, effective_size(stage.weights[0])
+    for time, (own, weights) in enumerate(weighted_visits(stage)):
+        so_far = own.weights[0] * weights * history.follows(number, time - 1)[visit(stage, time).rows]
+        size /= np.average(1 / own.score.probabilities[history.asked[number, time]][0], weights=so_far)
+    return size * len(history.completers) / stage.study.n
+
+
+def explosion(stage: Any, needed: Callable[[int], float]) -> str | None:
+    """Where the weights rest on few rows, if they do: among one history's followers, or all who have the outcome."""
+    history = stage.history
+    for number, rows in enumerate(history.group_sizes):
+        if rows >= FEW_FOLLOWERS and (size := _expected_size(stage, number)) < needed(rows):
+            return f"the {rows:,} with {history.describe(number)} can be expected to count as {size:,.0f}"
+    size, rows = effective_size(stage.followed(stage.balancing)[0]), len(history.completers)
+    return f"the {rows:,} who have the outcome count as {size:,.0f}" if size < LEAST_SHARE * rows else None
 
 
 def follower_notes(history: Any) -> list[Note]:

@@ -52,7 +52,7 @@ def _(stage: HistoryStage, weighs: bool) -> Screen:
         for own, weights in visits
         for note in balance_note(own, weights, f"weighting, at {own.study.exposure.label}")
     ]
-    if (found := histories.explosion(stage)) is None:
+    if (found := histories.explosion(stage.full, _needed)) is None:
         return Screen(tuple(notes))
     text = f"The weights explode over the times: {found}. The rows that use them cannot be trusted. See overlap()."
     mark = Mark(_untrusted("fewer times, commoner histories, or regression"), lambda estimator: estimator.uses_score)

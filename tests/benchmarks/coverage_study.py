@@ -208,12 +208,19 @@ def remedies():
     call = partial(psf.ate, FOUR, "y ~ z", estimators=["ipw", "aipw"], draws=400)
     kinds = {kind: partial(call, inference=kind) for kind in KINDS}
     analyses = kinds | {"auto": call, "auto, for the ATO": partial(call, estimand="ATO")}
-    yield Cell("Remedies", "varying effect", poor, analyses, designs.true_effects(poor))
-    yield Cell("Remedies", "dose", designs.Dose(0.4), {k: partial(f, estimators="ipw") for k, f in kinds.items()}, 1)
+    yield Cell("Remedies", "varying effect", poor, analyses, designs.true_effects(poor), sizes=(1000,))
+    yield Cell(
+        "Remedies",
+        "dose",
+        designs.Dose(0.4),
+        {k: partial(f, estimators="ipw") for k, f in kinds.items()},
+        1,
+        sizes=(1000,),
+    )
     formulas = ("z ~ u1 + u2 + u3 + u4", "y ~ z + x1 + x2 + x3 + x4")
     call = partial(psf.ate, *formulas, estimators=["ipw", "bang_robins"], draws=400)
     analyses = {kind: partial(call, inference=kind) for kind in (*KINDS, "auto")}
-    yield Cell("Remedies", "Kang and Schafer", psf.datasets.kang_schafer, analyses, 10)
+    yield Cell("Remedies", "Kang and Schafer", psf.datasets.kang_schafer, analyses, 10, sizes=(1000,))
 
 
 def run(cell, n, replicates, cache):

@@ -154,17 +154,19 @@ def alone(name, work):
 
 
 def histories():
-    """Needs WeightIt."""
+    """R's time is for the logits and the weighted fit alone, which WeightIt runs before it computes any error."""
     design = designs.Feedback(binary=True)
     data, outcome = design(100_000, np.random.default_rng(0)), "y ~ a1 * a2 * a3"
     ours, found = timed(lambda: psf.ate(design.scores, outcome, data, estimators="ipw").tidy())
     work = (
-        f'w <- weightitMSM(list({", ".join(design.scores)}), d, method = "glm", stabilize = TRUE); '
-        f"b <- coef(glm_weightit({outcome}, d, binomial, weightit = w)); plogis(sum(b)) - plogis(b[[1]])"
+        "own <- function(f) { m <- glm(f, binomial, d); ifelse(m$y == 1, fitted(m), 1 - fitted(m)) }; "
+        f"d$w <- Reduce(`*`, Map(function(f, g) own(g) / own(f), list({', '.join(design.scores)}), "
+        f"list(a1 ~ 1, a2 ~ a1, a3 ~ a1 * a2))); b <- coef(glm({outcome}, quasibinomial, d, weights = w)); "
+        "plogis(sum(b)) - plogis(b[[1]])"
     )
-    theirs, answer = in_r(data, "library(WeightIt)", work, runs=2)
+    theirs, answer = in_r(data, "", work)
     assert_allclose(found["estimate"][0], answer, rtol=1e-6)
-    yield comparison("IPW at three times, 100,000 rows", ours, "WeightIt", theirs, 10)
+    yield comparison("IPW at three times, 100,000 rows", ours, "R's glm, with no error", theirs, 6)
     for name, n, own, options in (
         ("the default table", 1000, design, {}),
         ("the default table", 100_000, design, {}),
