@@ -60,3 +60,17 @@ def kang_schafer(n: int = 1000, seed: Seed = None) -> pd.DataFrame:
         "x4": (u2 + u4 + 20) ** 2,
     }
     return pd.DataFrame({"y": y, "z": z, "u1": u1, "u2": u2, "u3": u3, "u4": u4, **seen})
+
+
+def two_visits(n: int = 1000, seed: Seed = None) -> pd.DataFrame:
+    """Treatments ``a1`` and ``a2``, each decided after a reading, ``l1`` or ``l2``. Always against never is -2.
+
+    The first treatment lowers the second reading. The true scores are ``a1 ~ l1`` and ``a2 ~ a1 + l2``.
+    """
+    require_whole("n", n, 1)
+    rng = np.random.default_rng(seed)
+    l1 = rng.standard_normal(n)
+    a1 = rng.binomial(1, scipy.special.expit(0.6 * l1))
+    l2 = rng.normal(0.5 * l1 - a1)
+    a2 = rng.binomial(1, scipy.special.expit(0.6 * l2 + 0.6 * a1))
+    return pd.DataFrame({"l1": l1, "a1": a1, "l2": l2, "a2": a2, "y": rng.normal(l1 + l2 - 0.5 * (a1 + a2))})
