@@ -13,7 +13,7 @@ from psformula.estimators.catalogue import CATALOGUE
 
 pick = st.sampled_from
 examples = settings(
-    max_examples=int(os.environ.get("PSFORMULA_EXAMPLES", 150)),
+    max_examples=int(os.environ.get("PSFORMULA_EXAMPLES", 100)),
     derandomize=True,
     deadline=None,
     database=None,

@@ -86,7 +86,7 @@ def ipw(terms, data, **options):
 
 
 def compare(analyses, n=400):
-    study = psf.simulate(generate, analyses, truth=1, n=n, replicates=100, seed=1)
+    study = psf.simulate(generate, analyses, truth=1, n=n, replicates=60, seed=1)
     print(study[["analysis", "n", "bias", "bias_mcse", "sd", "rmse"]].round(2))
     return study
 

@@ -85,7 +85,7 @@ def _finished(
     variables = list(map(study.encoder.variable, offsets))
     results.encoder = RawColumns(regressors.kept_columns, variables, plan.formulas.exposure, states)
     if not study.sampling.is_simple:
-        columns = regressors.observed.times(np.eye(regressors.observed.width))
+        columns = regressors.observed.columns()
         scores = np.concatenate([columns * residual for residual in residuals * study.sampling.weights])
         influence = bread @ study.sampling.by_unit(scores)
         results.cov_params_default = (

@@ -123,7 +123,10 @@ class _Differences:
     def gaps(study: Study, weights: np.ndarray, mix: np.ndarray) -> np.ndarray:
         """The largest difference of means, for the columns that `mix` makes of the propensity basis."""
         arms = zip(study.propensity.basis.arms, study.exposure.arms, strict=True)
-        return np.ptp(np.array([rows.matrix @ weights[arm] / weights[arm].sum() for rows, arm in arms]) @ mix, axis=0)
+        return np.ptp(
+            np.vstack([rows.transposed_times(weights[None, arm]) / weights[arm].sum() for rows, arm in arms]) @ mix,
+            axis=0,
+        )
 
     def sizes(self, covariate: Covariate, weighting: int = -1) -> np.ndarray:
         """Each category's largest absolute SMD."""
@@ -205,7 +208,7 @@ class _Correlations:
     def gaps(study: Study, weights: np.ndarray, mix: np.ndarray) -> np.ndarray:
         doses = study.exposure.values.data
         deviations = weights * (doses - np.average(doses, weights=weights)) / weights.sum()
-        return np.abs(study.propensity.basis.whole.matrix @ deviations @ mix) / doses.std()
+        return np.abs(study.propensity.basis.whole.transposed_times(deviations[None])[0] @ mix) / doses.std()
 
     def sizes(self, covariate: Covariate, weighting: int = -1) -> np.ndarray:
         return np.abs(self.of(covariate)["correlation"][weighting, 0])

@@ -1,6 +1,7 @@
 """G-estimation of an additive structural mean model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -72,12 +73,13 @@ class GEstimation(Estimator):
         if stage.kind == "full":
             score = equations(stage.weights * residual, expected)
             coef = attach(coef, (score, lambda g: g @ inverse[0]))
-        views = [
-            model.at(point).dot(stage.population.estimable(model, point, model.undetermined(point), coef))
-            for point in stage.outcome.points
-        ]
         unexplained = stage.average(stage.y - design.dot(coef))
-        return [stage.average(view) + unexplained for view in views]
+
+        def mean_at(point: Any) -> Traced:
+            estimable = stage.population.estimable(model, point, model.undetermined(point), coef)
+            return stage.average(model.at(point).dot(estimable)) + unexplained
+
+        return stage.at_each_point(mean_at)
 
     def _partially_linear(self, stage: Stage) -> list[Traced]:
         """Least squares of the outcome on the levels' indicators, each less its expectation given the covariates."""
@@ -103,7 +105,8 @@ class GEstimation(Estimator):
         exposures, expected = list(map(stage.study.exposure.at, stage.outcome.points)), []
         for column in columns:
             first, *others = (stage.study.encoder.product(column.parts, exposure) for exposure in exposures)
-            change = sum(p * (other - first) for p, other in zip(stage.score.probabilities[1:], others, strict=True))
+            steps = zip(stage.score.probabilities[1:], (other - first for other in others), strict=True)
+            change = sum((p * step for p, step in steps if step.any()), np.zeros((1, stage.study.n)))
             numeric = any(v.expression.column == EXPOSURE and v.levels is None for v, _ in column.parts)
             expected.append(change + first if numeric else change)
         return expected

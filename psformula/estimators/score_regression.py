@@ -123,7 +123,7 @@ class PSRegression(Conventional):
         return lambda point: stage.average(model.predict(point, self._extras(stage, point)))
 
     def means(self, stage: Stage) -> list[Traced]:
-        return list(map(self.curve(stage), stage.outcome.points))
+        return stage.at_each_point(self.curve(stage))
 
     def remarks(self, stage: Stage) -> Remarks:
         model = _model(stage, self)

@@ -14,7 +14,7 @@ from psformula import limits
 from psformula.data.cleaning import Values
 from psformula.errors import PsformulaError
 from psformula.formula.expression import Expression
-from psformula.formula.syntax import RightSide, factor_codings, term_label
+from psformula.formula.syntax import RightSide, Term, factor_codings, term_label
 from psformula.formula.tree import EXPOSURE, SCORE
 from psformula.formula.variables import Variable
 
@@ -60,6 +60,7 @@ class Encoder:
         self.inputs: Mapping[str, Values] = ChainMap({EXPOSURE: exposure}, columns)  # type: ignore[arg-type]
         self.n, self.order, self._exposure_is_factor = len(exposure.data), order, exposure_is_factor
         self._variables: dict[str, Variable] = {}
+        self._columns: dict[tuple[Term, ...], list[Column]] = {}
 
     def reading(self, columns: Mapping[str, Values]) -> "Encoder":
         """An encoder of more columns of the same rows, which starts with these variables."""
@@ -132,6 +133,13 @@ class Encoder:
 
     def columns(self, side: RightSide, score: np.ndarray | None = None) -> list[Column]:
         """The design columns of a formula's right side, coded as R codes them."""
+        if score is not None:
+            return self._coded(side, score)
+        if side.terms not in self._columns:
+            self._columns[side.terms] = self._coded(side, None)
+        return list(self._columns[side.terms])
+
+    def _coded(self, side: RightSide, score: np.ndarray | None) -> list[Column]:
         expressions = {expression.key: expression for term in side.terms for expression in term}
         variables = [self.variable(expression, score) for expression in expressions.values()]
         numbers = {key: k for k, key in enumerate(expressions)}
@@ -139,7 +147,8 @@ class Encoder:
         categorical = frozenset(k for k, variable in enumerate(variables) if variable.levels is not None)
         codings = factor_codings(terms, categorical)
         self.check_size(
-            sum(math.prod(variables[k].width(r) for k, r in block) for blocks in codings for block in blocks)
+            sum(math.prod(variables[k].width(r) for k, r in block) for blocks in codings for block in blocks),
+            stored=False,
         )
         columns = []
         for term, blocks in zip(side.terms, codings, strict=True):

@@ -161,6 +161,8 @@ def _closed(tokens: list[Token], opening: int, text: str) -> int:
 
 @lru_cache(maxsize=256)
 def _expand(skeleton: str) -> tuple[tuple[int, ...], ...]:
+    if re.fullmatch(r"v\d+( \+ v\d+)*", skeleton):  # A plain sum needs no algebra, which is a sixth of a small call.
+        return ((), *dict.fromkeys((int(number),) for number in re.findall(r"\d+", skeleton)))
     parser = DefaultFormulaParser()
     tree = parser.get_ast(skeleton)
     limits.EXPANSION.check(_products(tree), "The formula")

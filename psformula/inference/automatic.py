@@ -20,6 +20,12 @@ FEWEST_EVENTS = 25
 MOST_CORRELATION = 0.75
 
 
+def df_shown(influence: np.ndarray) -> float:
+    """Satterthwaite's. The 3 is the fourth moment of a normal variable."""
+    squares = np.square(influence / np.abs(influence).max())
+    return 3 * squares.sum() ** 2 / (squares @ squares)
+
+
 class Automatic:
     """What the data of a traced `stage` lack, for each estimator."""
 
@@ -47,14 +53,9 @@ class Automatic:
             self._information[key] = Information(stage, raw(weights)[0], groups)
         return self._information[key]
 
-    def df(self, estimator: Estimator, influences: np.ndarray) -> np.ndarray:
-        """The fewer of those that the design promises, and of those that the units' `influences` show."""
-        design = self.design_df(estimator)
-        if self.lacks_events(estimator):
-            return design
-        squares = np.square(influences / np.abs(influences).max(axis=1, keepdims=True))
-        # Satterthwaite's again. The 3 is the fourth moment of a normal variable.
-        return np.fmin(design, 3 * squares.sum(axis=1) ** 2 / np.square(squares).sum(axis=1))
+    def df(self, estimator: Estimator, shown: np.ndarray) -> np.ndarray:
+        """The fewer of those that the design promises, and of those `shown` by the influence values."""
+        return self.design_df(estimator) if self.lacks_events(estimator) else np.fmin(self.design_df(estimator), shown)
 
     @cached_property
     def survey_df(self) -> int | None:

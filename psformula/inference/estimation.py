@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from psformula import limits
 from psformula.errors import PsformulaError
 from psformula.estimators.base import BOOTSTRAPS, Asked, Conventional, Estimator, Matcher, OwnVariance
-from psformula.inference.automatic import Automatic
+from psformula.inference.automatic import Automatic, df_shown
 from psformula.inference.estimate import Estimate
 from psformula.inference.matched import in_matched_sample
 from psformula.inference.resampling import Replicates
@@ -60,16 +61,13 @@ def _at_one_time(
     estimates, automatic = {}, Automatic(stage)
     for label, estimator in estimators.items():
         try:
-            estimates[label], influence = _estimate(stage, estimator, request, automatic)
+            estimates[label] = _estimate(stage, estimator, request, automatic, replicates)
         except PsformulaError as error:
             is_learned = stage.study.learning is not None and estimator.support.learners
             if (named and request.by is None) or is_learned or isinstance(error, limits.PastLimit):
                 raise
             comparisons = len(stage.outcome.contrasts.comparisons)
             estimates[label] = Estimate.failed(stage.study.target.name, comparisons, error, warn=named)
-            continue
-        if estimates[label].kind == "jackknife":
-            estimates[label].draws_to_first_order = replicates("jackknife").to_first_order(estimates[label], influence)
     if request.inference == "auto":
         widen(stage, [(estimators[label], estimate) for label, estimate in estimates.items()])
         for label, estimate in estimates.items():
@@ -91,13 +89,12 @@ def _withhold_where_alone(stage: Stage, estimate: Estimate) -> None:
 
 
 def _estimate(
-    stage: Stage, estimator: Estimator, request: Request, automatic: Automatic
-) -> tuple[Estimate, np.ndarray]:
-    """The estimate, and each unit's influence if resampling will need it."""
+    stage: Stage, estimator: Estimator, request: Request, automatic: Automatic, replicates: Callable[[str], Replicates]
+) -> Estimate:
     auto = request.inference == "auto"
     asked = "sandwich" if auto else request.inference
     valid = (asked if asked != "naive" else "sandwich") in estimator.support.inference
-    kind, estimate, influence = asked if valid else estimator.support.inference[0], None, np.empty(0)
+    kind, estimate = asked if valid else estimator.support.inference[0], None
     if isinstance(estimator, OwnVariance):
         thin = request.inference not in ("sandwich", "naive") and automatic.is_thin(estimator)
         estimate = own_estimate(
@@ -121,8 +118,10 @@ def _estimate(
         design_df = stage.study.sampling.df
         thin = auto and kind == "sandwich" and design_df is None and automatic.is_thin(estimator)
         kind, traced = ("bell_mccaffrey", automatic.corrected) if thin else (kind, stage)
-        estimate, influence = sandwich(estimator, traced, kind, auto and automatic.lacks_events(estimator))
-        estimate.df = automatic.df(estimator, influence) if thin else automatic.survey_df if auto else design_df
+        summary: Any = df_shown if thin else replicates(kind).by_group if kind == "jackknife" else len
+        estimate, kept = sandwich(estimator, traced, kind, auto and automatic.lacks_events(estimator), summary)
+        estimate.draws_to_first_order = estimate.values - kept.T if kind == "jackknife" else None
+        estimate.df = automatic.df(estimator, kept) if thin else automatic.survey_df if auto else design_df
         if kind not in RESAMPLING and not np.isfinite(estimate.errors).all():
             estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
     remarks = estimator.remarks(stage)
@@ -133,4 +132,4 @@ def _estimate(
         estimate.notes.append(
             Note("interval", f"The {name} is not valid for this estimator, which keeps its own error.")
         )
-    return estimate, influence
+    return estimate

@@ -22,7 +22,7 @@ BLOCK_CELLS, LARGEST_BLOCK_CELLS = 1 << 17, 1 << 20
 
 def _order_by_values(stage: Stage) -> np.ndarray:
     design = stage.study.propensity.observed
-    leverage = np.square(design.times(np.eye(design.width))).sum(axis=0)
+    leverage = np.concatenate([np.square(columns).sum(axis=0) for _, columns in design.column_runs()])
     return np.lexsort((stage.y[0], leverage.round(7)))
 
 
@@ -77,10 +77,10 @@ class Replicates:
                     found[usable] = np.transpose(compare(stage.estimate(estimator.means), contrasts))
         return values
 
-    def to_first_order(self, estimate: Estimate, influence: np.ndarray) -> np.ndarray:
-        """The jackknife's replicates, from each unit's `influence`."""
+    def by_group(self, influence: np.ndarray) -> np.ndarray:
+        """What each of the jackknife's replicates takes from an estimate, to first order."""
         assert self.groups is not None
-        return estimate.values - np.transpose([np.bincount(self.groups, row) for row in influence])
+        return np.bincount(self.groups, influence)
 
     def finish(self, estimate: Estimate, draws: np.ndarray) -> None:
         """Give `estimate` the error of its `draws`."""

@@ -1,6 +1,6 @@
 """Errors from derivatives: a row's influence is its weight times the estimate's derivative in that weight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,41 +12,61 @@ from psformula.inference.estimate import Estimate
 from psformula.models.fitting import Fit
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, attach, gradient, trace
+from psformula.study.contrasts import Contrasts
 from psformula.study.fitter import Fitter, Store
 from psformula.study.stage import Stage
 
+#: What to keep of one comparison's influence values.
+Summary = Callable[[np.ndarray], Any]
+
+
+def _influences(
+    means: Sequence[Traced], slopes: np.ndarray, contrasts: Contrasts, by_unit: Any, covariance: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Each comparison's, from those of its two means. It fills in their `covariance`; other pairs' is never needed."""
+    base = contrasts.comparisons[0].reference
+    of_base = None if base is None else by_unit(gradient(means[base]))[0]
+    for slope, (point, *_) in zip(slopes, contrasts.comparisons, strict=True):
+        own = by_unit(gradient(means[point]))[0]
+        covariance[point, point] = own @ own
+        if of_base is not None:
+            covariance[base, base] = of_base @ of_base
+            covariance[base, point] = covariance[point, base] = own @ of_base
+        yield slope[point] * own + (0 if of_base is None else slope[base] * of_base)
+
 
 def _from_derivatives(
-    stage: Stage, kind: str, means: Sequence[Traced], by_unit: Any, of_means: bool, keep: bool = False
-) -> tuple[Estimate, np.ndarray]:
-    """`by_unit` takes a derivative to independent contributions; `keep` returns those of the comparisons."""
-    contrasts = stage.outcome.contrasts
+    stage: Stage, kind: str, means: Sequence[Traced], by_unit: Any, of_means: bool, summaries: Sequence[Summary] = ()
+) -> tuple[Estimate, list[np.ndarray]]:
+    """`by_unit` takes a derivative to independent contributions. Only their `summaries` are kept."""
+    contrasts, covariance = stage.outcome.contrasts, None
     compared = compare(means, contrasts)
     values, plain_means = plain_values(compared, means, contrasts.scale)
     # The E-value of a difference of risks or rates needs the means' covariance too.
     if of_means or (contrasts.scale == "difference" and stage.outcome.counts_events):
-        by_mean = np.concatenate([by_unit(gradient(mean)) for mean in means])
-        influences, covariance = iter(values_and_slopes(plain_means, contrasts)[1] @ by_mean), by_mean @ by_mean.T
+        covariance = np.zeros((len(means), len(means)))
+        influences = _influences(means, values_and_slopes(plain_means, contrasts)[1], contrasts, by_unit, covariance)
     else:
-        influences, covariance = (by_unit(gradient(value))[0] for value in compared), None
-    errors, kept = [], []
-    for influence in influences:
-        errors.append(np.linalg.norm(influence))
-        kept += [influence] * keep
-    return Estimate(kind, values, plain_means, np.array(errors), covariance=covariance), np.array(kept)
+        influences = (by_unit(gradient(value))[0] for value in compared)
+    summaries = [np.linalg.norm, *summaries]
+    kept = [[summary(influence) for summary in summaries] for influence in influences]
+    errors, *others = map(np.array, zip(*kept, strict=True))
+    return Estimate(kind, values, plain_means, errors, covariance=covariance), others
 
 
-def sandwich(estimator: Estimator, stage: Stage, kind: str, of_means: bool) -> tuple[Estimate, np.ndarray]:
-    """On a traced `stage`, with the covariance `of_means` if asked; and each unit's influence, if it will be needed."""
+def sandwich(
+    estimator: Estimator, stage: Stage, kind: str, of_means: bool, summary: Summary
+) -> tuple[Estimate, np.ndarray]:
+    """On a traced `stage`, with the covariance `of_means` if asked; and the `summary` of each comparison."""
     sampling = stage.study.sampling
 
     def by_unit(derivative: np.ndarray) -> np.ndarray:
         return sampling.by_unit(derivative * sampling.weights)
 
-    keep = kind != "sandwich" or sampling.clustered
-    estimate, influence = _from_derivatives(stage, kind, stage.estimate(estimator.means), by_unit, of_means, keep)
-    estimate.by_cluster = sampling.shared_with_other_subgroups(influence)
-    return estimate, influence
+    summaries: list[Summary] = [summary, *[np.asarray] * sampling.clustered]
+    estimate, kept = _from_derivatives(stage, kind, stage.estimate(estimator.means), by_unit, of_means, summaries)
+    estimate.by_cluster = sampling.shared_with_other_subgroups(kept[-1])
+    return estimate, kept[0]
 
 
 class _ConventionalFitter(Fitter):

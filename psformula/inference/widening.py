@@ -44,7 +44,7 @@ def widen(stage: Stage, estimates: Sequence[tuple[Estimator, Estimate]]) -> None
     if (
         not (candidates and applies)
         or stage.study.target.overlap
-        or not (assignments := Assignments(stage)).one_row_can_matter
+        or not (assignments := Assignments(stage)).one_row_can_matter.any()
     ):
         return
     for estimator, estimate in candidates:
@@ -73,9 +73,10 @@ class Assignments:
         return self.study.propensity.observed
 
     @cached_property
-    def one_row_can_matter(self) -> bool:
+    def one_row_can_matter(self) -> np.ndarray:
+        """At each level."""
         squares = np.square(self.weights)
-        return bool((squares.max(axis=1) > LEAST_DOMINANCE * np.vecdot(squares, self.chances)).any())
+        return squares.max(axis=1) > LEAST_DOMINANCE * np.vecdot(squares, self.chances)
 
     def missed(self, estimator: Widenable, slopes: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """What to add to each comparison's variance, given its `slopes` in the levels' means; 0 if it is little."""
@@ -86,6 +87,8 @@ class Assignments:
         misfit = np.array([outcome - np.ravel(raw(fitted)) for outcome, fitted in zip(outcomes, baseline, strict=True)])
         missed = np.zeros(len(variances))
         for k, (slope, variance) in enumerate(zip(slopes, variances, strict=True)):
+            if not self.one_row_can_matter[slope != 0].any():
+                continue
             sizes = np.abs(self._influence(slope, misfit))
             squares = sizes * np.minimum(sizes, LARGE_INFLUENCE * np.sqrt(variance))
             missed[k] = np.vdot(squares, self.chances) - self._at_own_level(squares).sum()
@@ -111,7 +114,7 @@ class Assignments:
         centre = responses[:, arm].mean(axis=1, keepdims=True)
         own = Design([(regressors.basis.arms[level], regressors.mixes[0] @ regressors.transform)])
         totals = own.transposed_times(responses[:, arm] - centre)
-        coef = np.linalg.lstsq(own.gram(np.ones((1, own.n)))[0], totals.T, rcond=1e-10)[0]
+        coef = np.linalg.solve(own.gram(np.ones((1, own.n)))[0] + 1e-10 * own.n * np.eye(own.width), totals.T)
         fitted = centre + self.design.times(coef.T)
         if outcome_model:
             residual, added = responses - fitted

@@ -97,7 +97,7 @@ class Cox:
         return self.design.transposed_times(residuals)
 
     def hessian(self, index: np.ndarray) -> np.ndarray:
-        index, columns = np.broadcast_to(index, self.weights.shape), self.design.times(np.eye(self.design.width))
+        index, columns = np.broadcast_to(index, self.weights.shape), self.design.columns()
         hessians = np.zeros((len(index), len(columns), len(columns)))
         for hessian, weights, predictor in zip(hessians, self.weights[:, None], index[:, None], strict=True):
             for rows, sets in self.strata:

@@ -9,18 +9,21 @@ import numpy as np
 from psformula.models import newton
 from psformula.models.families import Family
 from psformula.models.fitting import Start
-from psformula.numerics.autodiff import Traced, raw
+from psformula.numerics.autodiff import Traced, combination, raw
 from psformula.numerics.operators import Design, Operator
 
 
-def linear_predictor(design: Operator | None, coef: Traced, extras: Sequence[Traced] = ()) -> Traced:
-    """The design's coefficients come first, then one for each extra column."""
-    width = coef.shape[1] - len(extras)
-    index = None if design is None else design.dot(coef[:, :width] if extras else coef)
-    for k, extra in enumerate(extras, start=width):
-        term = coef[:, k : k + 1] * extra
-        index = term if index is None else index + term
-    return index
+def linear_predictor(
+    design: Operator | None, coef: Traced, extras: Sequence[Traced] = (), standard: "ExtraColumns | None" = None
+) -> Traced:
+    """The design's coefficients come first, then one for each extra column, as it is or made `standard`."""
+    kept = range(len(extras)) if standard is None else standard.kept
+    if not kept:
+        return None if design is None else design.dot(coef)
+    width, centres = coef.shape[1] - len(kept), [standard.centre[k] if standard else 0.0 for k in kept]
+    scaled = coef[:, width:] if standard is None else coef[:, width:] / np.array([standard.spread[k] for k in kept])
+    added = combination(scaled, [extras[k] for k in kept], centres)
+    return added if design is None else design.dot(coef[:, :width]) + added
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import scipy
 
 from psformula.models.fitting import Start
 from psformula.numerics.operators import Design
 
 FLOOR = 1e-130
+FEW_LEVELS = 4
 
 
 def softmax(index: np.ndarray) -> np.ndarray:
@@ -46,6 +48,9 @@ class Multinomial:
         return self.design.transposed_times(weighted.reshape(-1, self.design.n)).reshape(len(weighted), -1)
 
     def hessian(self, index: np.ndarray) -> np.ndarray:
+        if self.symmetric and index.shape[1] > FEW_LEVELS:
+            chances = np.broadcast_to(softmax(index)[:, 1:], (len(self.weights), *index.shape[1:]))
+            return np.array(list(map(self._hessian_by_products, chances, self.weights)))
         slope, levels = self.slopes(softmax(index)), range(index.shape[1])
         blocks: list[list[Any]] = [[None] * len(levels) for _ in levels]
         for j in levels:
@@ -55,6 +60,14 @@ class Multinomial:
         return np.block(blocks)
 
     exact_hessian = hessian
+
+    def _hessian_by_products(self, chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """One product for all pairs of levels, and not a Gram matrix for each."""
+        hessian = scipy.linalg.block_diag(*(self.design.gram(weights * chance[None])[0] for chance in chances))
+        for rows, columns in self.design.column_runs():
+            products = (chances[:, None, rows] * (np.sqrt(weights[rows]) * columns)).reshape(len(hessian), -1)
+            hessian -= products @ products.T
+        return hessian
 
     def gram(self) -> np.ndarray:
         return np.kron(np.eye(len(self.observed) - 1), self.design.gram(self.weights))
@@ -83,7 +96,14 @@ class Multinomial:
 
     def pullback(self, coef: np.ndarray) -> Callable[[np.ndarray, list[int]], list[np.ndarray]]:
         residual = self.residual(softmax(self.index(coef)))
-        return lambda direction, _: [(residual * self.index(direction)).sum(axis=1)]
+
+        def through(direction: np.ndarray, _: list[int]) -> list[np.ndarray]:
+            by_level, derivative = direction.reshape(-1, self.design.width), np.empty((1, self.design.n))
+            for rows, block, mix in self.design.runs():
+                np.einsum("kn,kn->n", residual[0, :, rows], block.times(by_level @ mix.T), out=derivative[0, rows])
+            return [derivative]
+
+        return through
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ FULL_DATA_TOLERANCE, REPLICATE_TOLERANCE, FRESH_TOLERANCE = 1e-18, 1e-13, 1e-12
 RIDGE = 1e-13
 MOST_STEPS, MOST_HALVINGS = 150, 30
 LONGEST_MOVE = 5.0
+#: From so many coefficients, a replicate's Hessian costs more than dozens of steps.
+WIDE = 100
 
 
 class Problem(Protocol):
@@ -72,7 +74,7 @@ def solve(
     coef, active = np.broadcast_to(start, step.shape), np.arange(len(step))
     found = Solution(np.full(step.shape, np.nan), np.zeros(step.shape), np.zeros((len(step), *inverse.shape[1:])))
     fresh = np.zeros(len(step), dtype=bool)
-    slow_ratio = 0.01 if step.shape[1] <= 40 else 0.05
+    slow_ratio = 0.01 if step.shape[1] <= 40 else 0.5 if warm and step.shape[1] >= WIDE else 0.05
     for _ in range(MOST_STEPS):
         done = size <= scale * np.where(fresh, FRESH_TOLERANCE, tolerance)
         leaving = done | ~np.isfinite(size)

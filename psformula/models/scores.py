@@ -1,11 +1,13 @@
 """Probabilities and densities as differentiable functions of a linear predictor."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from psformula.models.families import Logit
 from psformula.models.multinomial import FLOOR, softmax
 from psformula.numerics import autodiff
-from psformula.numerics.autodiff import Traced, attach, raw
+from psformula.numerics.autodiff import Traced, attach, part, raw, splice
 
 
 def effective_size(weights: np.ndarray) -> float:
@@ -26,24 +28,24 @@ def binary_probabilities(index: Traced, link: Logit) -> list[Traced]:
     ]
 
 
-def multinomial_probabilities(index: Traced) -> list[Traced]:
+def multinomial_probabilities(index: Traced, arms: Sequence[slice]) -> tuple[list[Traced], Traced]:
+    """Those of each level, and that of each row's own. The last has a cheaper derivative than splicing would give."""
     probability = softmax(raw(index))
+    own = splice(list(probability.swapaxes(0, 1)), arms)
 
     def pullback(g: np.ndarray) -> np.ndarray:
-        weighted = g * probability
-        return (weighted - probability * weighted.sum(axis=1, keepdims=True))[:, 1:]
+        centred = g[:, 1:] - np.einsum("rkn,rkn->rn", g, probability)[:, None]
+        return np.multiply(centred, probability[:, 1:], out=centred)
+
+    def own_pullback(g: np.ndarray) -> np.ndarray:
+        scaled = g * own
+        derivative = probability[:, 1:] * -scaled[:, None]
+        for k, arm in enumerate(arms[1:]):
+            derivative[:, k, arm] += scaled[:, arm]
+        return derivative
 
     joint = attach(probability, (index, pullback))
-
-    def level(k: int) -> Traced:
-        def spread(g: np.ndarray) -> np.ndarray:
-            full = np.zeros(probability.shape)
-            full[:, k] = g
-            return full
-
-        return attach(probability[:, k], (joint, spread))
-
-    return [level(k) for k in range(probability.shape[1])]
+    return [part(joint, np.s_[:, level]) for level in range(len(arms))], attach(own, (index, own_pullback))
 
 
 class Normal:

@@ -6,14 +6,15 @@ plain arrays, at no extra cost, for resampling.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
+from operator import add
 from typing import Any, TypeAlias
 
 import autograd.numpy as anp
 import numpy as np
 from autograd import make_vjp
 from autograd.core import VJPNode, backward_pass
-from autograd.extend import defvjp_argnums, primitive
+from autograd.extend import SparseObject, defvjp_argnums, primitive, vspace
 from autograd.tracer import getval, isbox, new_box, trace_stack
 
 Traced: TypeAlias = Any
@@ -130,6 +131,41 @@ def row_by_row(function: Callable[..., Traced], by_row: Sequence[Traced], shared
 
     value = np.array([np.concatenate([function(run, *arguments(r, run)) for run in runs]) for r in range(len(own[0]))])
     return attach_jointly(value, [*by_row, *shared], pullback)
+
+
+def part(values: Traced, index: Any) -> Traced:
+    """``values[index]``, for plain indices. Its derivative is added in place, and not first spread among zeros."""
+
+    def pullback(g: np.ndarray) -> Any:
+        def add_to(whole: np.ndarray) -> np.ndarray:
+            whole[index] += g
+            return whole
+
+        return SparseObject(vspace(raw(values)), add_to)
+
+    return attach(raw(values)[index], (values, pullback))
+
+
+def combination(coef: Traced, columns: Sequence[Traced], centres: Sequence[float]) -> Traced:
+    """Each column less its centre, times its own column of `coef`, summed."""
+    c, plain = raw(coef), list(map(raw, columns))
+    value = reduce(add, (c[:, k : k + 1] * (column - centres[k]) for k, column in enumerate(plain)))
+
+    def pullback(g: np.ndarray, wanted: list[int]) -> list[np.ndarray]:
+        def by_coef() -> np.ndarray:
+            return np.transpose([(g * (column - centres[k])).sum(axis=1) for k, column in enumerate(plain)])
+
+        return [g * c[:, k - 1 : k] if k else by_coef() for k in wanted]
+
+    return attach_jointly(value, [coef, *columns], pullback)
+
+
+def recomputed(compute: Callable[[], Traced], root: Traced) -> Traced:
+    """One number. Nothing of its computation is kept: a derivative repeats it."""
+    value = compute()
+    if not (isbox(value) and isbox(root)) or root._node.parents:
+        return value
+    return attach(raw(value), (root, lambda g: g * gradient(compute())))
 
 
 def splice(pieces: Sequence[Traced], runs: Sequence[slice]) -> Traced:

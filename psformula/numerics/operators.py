@@ -5,102 +5,18 @@ small matrix `mix`. So interactions with the exposure, and counterfactual design
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from psformula import limits
 from psformula.numerics.autodiff import Traced, attach, raw
+from psformula.numerics.basis import Block, chunks
 
-CHUNK_CELLS = 1 << 15
-MOST_PRODUCT_CELLS = 1 << 24
 # A column is redundant if what earlier ones leave of it is under these shares of its spread, or of its size.
 REDUNDANT, ROUNDING = 1e-10, 1e-13
-
-
-def _chunks(matrix: np.ndarray) -> list[slice]:
-    """Runs of rows that stay in the processor's cache."""
-    width = max(CHUNK_CELLS // max(len(matrix), 1), 2048)
-    return [slice(start, start + width) for start in range(0, matrix.shape[1], width)]
-
-
-class Block:
-    """A run of rows of a basis, stored with one array row for each column."""
-
-    def __init__(self, matrix: np.ndarray) -> None:
-        self.matrix = matrix
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"matrix": self.matrix}
-
-    @cached_property
-    def plain_gram(self) -> np.ndarray:
-        return self.matrix @ self.matrix.T
-
-    @cached_property
-    def _products(self) -> tuple[np.ndarray, np.ndarray]:
-        first, second = np.triu_indices(len(self.matrix))
-        place = np.empty((len(self.matrix),) * 2, dtype=int)
-        place[first, second] = place[second, first] = np.arange(len(first))
-        return self.matrix[first] * self.matrix[second], place
-
-    def gram(self, weights: np.ndarray) -> np.ndarray:
-        """X'WX for each row of `weights`: one product with the rows' outer products, if those are small."""
-        columns, rows = self.matrix.shape
-        if len(weights) > 1 and columns**2 * rows <= 2 * MOST_PRODUCT_CELLS:
-            products, place = self._products
-            return (weights @ products.T)[:, place]
-        if len(weights) == 1 and weights[0, 0] == weights[0, -1] and weights.min() == weights.max():
-            return weights[0, 0] * self.plain_gram[None]
-        grams = np.zeros((len(weights), columns, columns))
-        for chunk in _chunks(self.matrix):
-            block = self.matrix[:, chunk]
-            for gram, w in zip(grams, weights[:, chunk], strict=True):
-                gram += (block * w) @ block.T
-        return grams
-
-
-class Basis:
-    """Orthogonal columns of mean square 1. The original columns are ``whole.matrix.T @ loadings``.
-
-    It takes over `matrix`, of shape (columns, n), whose first column is the constant.
-    """
-
-    def __init__(self, matrix: np.ndarray, arms: Sequence[slice]) -> None:
-        n = matrix.shape[1]
-        centre = matrix.mean(axis=1)
-        centre[0] = 0
-        matrix -= centre[:, None]
-        gram = matrix @ matrix.T / n
-        spread = np.sqrt(np.diag(gram))
-        for k in np.flatnonzero(~np.isfinite(spread) | (spread < 1e-150)):
-            if matrix[k].any():  # Its squares have overflowed or vanished.
-                raise OverflowError(int(k))
-        spread[spread <= 1e-14 * np.abs(centre)] = np.inf
-        values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
-        singular = np.sqrt(np.abs(values))
-        if values[0] < 1e-5:  # Squaring has cost too many digits: decompose the columns themselves.
-            factors = [np.linalg.qr(matrix[:, chunk].T / spread, mode="r") for chunk in _chunks(matrix)]
-            _, singular, transposed = np.linalg.svd(np.vstack(factors) / np.sqrt(n), full_matrices=False)
-            vectors, singular = transposed[singular > 1e-12].T, singular[singular > 1e-12]
-        rank, whiten = len(singular), (vectors / singular / spread[:, None]).T
-        for chunk in _chunks(matrix):
-            matrix[:rank, chunk] = whiten @ matrix[:, chunk]
-        self.loadings = singular[:, None] * vectors.T * np.where(np.isinf(spread), 0, spread)
-        self.loadings += np.outer(self.loadings[:, 0], centre)
-        self.whole = Block(matrix[:rank])
-        self.arms = [Block(matrix[:rank, arm]) for arm in arms] if len(arms) > 1 else [self.whole]
-        self.whole.plain_gram = np.sum([arm.plain_gram for arm in self.arms], axis=0)
-        self.n = n
-
-    def arm_roots(self) -> list[np.ndarray]:
-        """For each arm, a matrix whose Gram matrix is that of the arm's rows, over n."""
-        roots = []
-        for arm in self.arms:
-            values, vectors = np.linalg.eigh(arm.plain_gram / self.n)
-            roots.append(np.sqrt(np.where(values > 1e-13, values, 0))[:, None] * vectors.T)
-        return roots
 
 
 class Whitening(NamedTuple):
@@ -164,7 +80,7 @@ class Design(Operator):
     """Runs of rows one under another, each with its own `mix` of the basis."""
 
     def __init__(self, blocks: Sequence[tuple[Block, np.ndarray]]) -> None:
-        ends = np.cumsum([rows.matrix.shape[1] for rows, _ in blocks]).tolist()
+        ends = np.cumsum([rows.n for rows, _ in blocks]).tolist()
         runs = map(slice, [0, *ends], ends)
         self.blocks = [(run, rows, mix) for run, (rows, mix) in zip(runs, blocks, strict=True)]
         self.n, self.width = ends[-1], blocks[0][1].shape[1]
@@ -172,22 +88,30 @@ class Design(Operator):
     def times(self, coef: np.ndarray) -> np.ndarray:
         result = np.empty((len(coef), self.n))
         for run, rows, mix in self.blocks:
-            product: Any = np.multiply if len(mix) == 1 else np.matmul
-            product(coef @ mix.T, rows.matrix, out=result[:, run])
+            rows.times(coef @ mix.T, result[:, run])
         return result
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
-        return reduce(add, (values[:, run] @ rows.matrix.T @ mix for run, rows, mix in self.blocks))
+        return reduce(add, (rows.transposed_times(values[:, run]) @ mix for run, rows, mix in self.blocks))
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         return reduce(add, (mix.T @ rows.gram(weights[:, run]) @ mix for run, rows, mix in self.blocks))
 
+    def runs(self) -> Iterator[tuple[slice, Block, np.ndarray]]:
+        """A few rows at a time: which they are, their part of the basis, and its mix."""
+        for run, rows, mix in self.blocks:
+            for chunk in chunks(rows.width, rows.n):
+                block = rows.rows(chunk)
+                yield slice(run.start + chunk.start, run.start + chunk.start + block.n), block, mix
+
     def column_runs(self) -> Iterator[tuple[slice, np.ndarray]]:
         """The matrix itself, a few rows at a time: which rows, and their columns, of shape (p, rows)."""
-        for run, rows, mix in self.blocks:
-            for chunk in _chunks(rows.matrix):
-                columns = mix.T @ rows.matrix[:, chunk]
-                yield slice(run.start + chunk.start, run.start + chunk.start + columns.shape[1]), columns
+        return ((rows, block.times(mix.T)) for rows, block, mix in self.runs())
+
+    def columns(self) -> np.ndarray:
+        """The whole matrix, of shape (p, n), for the few uses that need it written out."""
+        limits.CELLS.check(self.width * self.n, "This estimator")
+        return self.times(np.eye(self.width))
 
     def take(self, replicates: np.ndarray) -> "Design":
         """The design of some replicates."""

@@ -50,24 +50,28 @@ class GaussianSums:
 
 
 class EpanechnikovSums:
-    """Sums of 1 - u² over |u| < 1. The kernel is a polynomial, so running sums give them exactly."""
+    """Sums of 1 - u² over |u| < 1, for ascending points. The kernel is a polynomial, so running sums give them."""
 
     def __init__(self, sources: np.ndarray, targets: np.ndarray, width: float) -> None:
         centre = sources.mean()
         self.sources, self.targets = (sources - centre) / width, (targets - centre) / width
+        self._first = np.searchsorted(self.sources, self.targets - 1, "right")
+        self._last = np.searchsorted(self.sources, self.targets + 1, "left")
 
     @staticmethod
-    def _sums(points: np.ndarray, masses: np.ndarray, at: np.ndarray) -> np.ndarray:
-        order = np.argsort(points)
-        points, masses = points[order], masses[order]
-        first, last = np.searchsorted(points, at - 1, "right"), np.searchsorted(points, at + 1, "left")
+    def _sums(
+        points: np.ndarray, masses: np.ndarray, at: np.ndarray, first: np.ndarray, last: np.ndarray
+    ) -> np.ndarray:
         running = np.zeros((3, len(points) + 1))
-        np.cumsum([masses, masses * points, masses * points**2], axis=1, out=running[:, 1:])
-        zeroth, linear, square = running[:, last] - running[:, first]
-        return (1 - at**2) * zeroth + 2 * at * linear - square
+        np.cumsum([masses, moment := masses * points, moment * points], axis=1, out=running[:, 1:])
+        zeroth, linear, square = running.take(last, axis=1) - running.take(first, axis=1)
+        return (1 - at * at) * zeroth + 2 * at * linear - square
 
     def at_targets(self, masses: np.ndarray) -> np.ndarray:
-        return self._sums(self.sources, masses, self.targets)
+        return self._sums(self.sources, masses, self.targets, self._first, self._last)
 
     def at_sources(self, masses: np.ndarray) -> np.ndarray:
-        return self._sums(self.targets, masses, self.sources)
+        """A source is reached by the targets whose runs have begun and not yet ended."""
+        count = len(self.sources)
+        ended, begun = (np.cumsum(np.bincount(edge, minlength=count)[:count]) for edge in (self._last, self._first))
+        return self._sums(self.targets, masses, self.sources, ended, begun)

@@ -74,8 +74,12 @@ class NormalModel(ParametricScore):
 
 
 class LevelModel(ParametricScore):
-    def probabilities(self, study: Study, coef: Traced, own_pull: Traced = None) -> list[Traced]:
+    def chances(self, study: Study, coef: Traced, own_pull: Traced = None) -> tuple[list[Traced], Traced]:
+        """Of each level and, unless that is None, of each row's own."""
         raise NotImplementedError
+
+    def probabilities(self, study: Study, coef: Traced) -> list[Traced]:
+        return self.chances(study, coef)[0]
 
     def at(
         self,
@@ -86,8 +90,8 @@ class LevelModel(ParametricScore):
         no_chance: Any = None,
     ) -> LevelScore:
         """The score at any coefficients, such as posterior draws."""
-        probabilities = self.probabilities(study, coef, linearisation and linearisation.fit.own_pull)
-        return LevelScore(probabilities, study.exposure, study.target, linearisation, no_chance)  # type: ignore[arg-type]
+        probabilities, own = self.chances(study, coef, linearisation and linearisation.fit.own_pull)
+        return LevelScore(probabilities, study.exposure, study.target, linearisation, no_chance, own)  # type: ignore[arg-type]
 
     def fit(self, study: Study, fitter: Fitter, weights: Traced) -> LevelScore:
         fit = self._fitted(study, fitter, weights)
@@ -125,8 +129,8 @@ class BinaryModel(LevelModel):
     def response(self, study: Study) -> np.ndarray:
         return study.exposure.codes * 1.0
 
-    def probabilities(self, study: Study, coef: Traced, own_pull: Traced = None) -> list[Traced]:
-        return binary_probabilities(study.propensity.index(coef, own_pull), self.family)
+    def chances(self, study: Study, coef: Traced, own_pull: Traced = None) -> tuple[list[Traced], Traced]:
+        return binary_probabilities(study.propensity.index(coef, own_pull), self.family), None
 
 
 class MultinomialModel(LevelModel):
@@ -144,9 +148,9 @@ class MultinomialModel(LevelModel):
         equations = Multinomial(study.propensity.observed, raw(weights), self.response(study))
         return fitter.fit(self, equations, [weights], lambda fit: self._failure(study, fit))
 
-    def probabilities(self, study: Study, coef: Traced, own_pull: Traced = None) -> list[Traced]:
+    def chances(self, study: Study, coef: Traced, own_pull: Traced = None) -> tuple[list[Traced], Traced]:
         index = study.propensity.index(reshape(coef, (-1, study.propensity.observed.width)), own_pull)
-        return multinomial_probabilities(reshape(index, (len(coef), -1, study.n)))
+        return multinomial_probabilities(reshape(index, (len(coef), -1, study.n)), study.exposure.arms)
 
 
 def parametric_score(exposure: Exposure, link: str | None) -> Nuisance:

@@ -52,15 +52,16 @@ class FittedRegression:
 
     def index(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
         """The linear predictor, less the offset, at `point` or at the observed exposure."""
-        extras, coef = self.standard.of(extras), self.fit.coef
+        coef, standard = self.fit.coef, self.standard
         if self.regressors is None or point is None:
-            index = linear_predictor(self.regressors.observed if self.regressors else None, coef, extras)
+            index = linear_predictor(self.regressors.observed if self.regressors else None, coef, extras, standard)
             return index if point is not None or self.fit.own_pull is None else index + self.fit.own_pull
         design, undetermined = self.regressors.at(point), self.regressors.undetermined(point)
         if self.fit.free is not None:
-            free = np.abs(linear_predictor(design, self.fit.free, extras)) > 1e-4
+            free = np.abs(linear_predictor(design, self.fit.free, extras, standard)) > 1e-4
             undetermined = free if undetermined is None else free | undetermined
-        return linear_predictor(design, self.population.estimable(self.regressors, point, undetermined, coef), extras)
+        coef = self.population.estimable(self.regressors, point, undetermined, coef)
+        return linear_predictor(design, coef, extras, standard)
 
     def predict(self, point: Point | None = None, extras: Sequence[Traced] = ()) -> Traced:
         index = self.index(point, extras)

@@ -1,6 +1,7 @@
 """A model's columns as linear operators, at the observed exposure and at any other."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from operator import add
@@ -13,12 +14,15 @@ from psformula.errors import PsformulaError, counted, label_of, listing
 from psformula.formula.columns import Column, Encoder, Part
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced
-from psformula.numerics.operators import Basis, Block, Design, Operator, Sum, whiten
+from psformula.numerics.basis import Basis, Block
+from psformula.numerics.operators import Design, Operator, Sum, whiten
 from psformula.study.exposure import Exposure, Point, Setting, Shift
 
 # A basis column: a product of parts, with the exposure set to a level if those parts read it.
 _Key = tuple[frozenset[Part], int | None]
 _CONSTANT: _Key = (frozenset(), None)
+#: From so many on, a factor is kept as its codes.
+MANY_INDICATORS = 16
 
 
 class Bases:
@@ -34,6 +38,10 @@ class Bases:
         for known, basis in self.made:
             if places.keys() <= known.keys() and len(known) <= 2 * len(places):
                 return known, basis
+        factor = _largest_factor(places)
+        indicators = [(frozenset([Part(factor, k)]), None) for k in range(len(factor.levels or ()))] if factor else []
+        unwritten = set(indicators)
+        places = {key: place for place, key in enumerate(key for key in places if key not in unwritten)}
         self.encoder.check_size(len(places))
         matrix = np.empty((len(places), self.encoder.n))
         labels = [":".join(part.variable.label for part in parts) for parts, _ in places]
@@ -43,14 +51,22 @@ class Bases:
             if level is not None:
                 require_finite(row, label)
         try:
-            self.made.append((places, Basis(matrix, self.exposure.arms)))
+            basis = Basis(matrix, self.exposure.arms, factor and self.encoder.sorted(factor.data))
         except OverflowError as error:
             raise PsformulaError(
                 f"The values of {labels[error.args[0]]} are too large or too small to compute with.",
                 "Their squares overflow or vanish.",
                 "Rescale it, or correct the extreme rows.",
             ) from None
+        self.made.append((places | {key: place for place, key in enumerate(indicators, len(places))}, basis))
         return self.made[-1]
+
+
+def _largest_factor(keys: Iterable[_Key]) -> Any:
+    """The variable with the most indicators among these columns, if it has many; or None."""
+    alone = (next(iter(parts)) for parts, level in keys if len(parts) == 1 and level is None)
+    counts = Counter(variable for variable, number in alone if number < len(variable.levels or ()))
+    return next((variable for variable, count in counts.most_common(1) if count >= MANY_INDICATORS), None)
 
 
 class Regressors:
@@ -206,4 +222,5 @@ class Regressors:
 
     def matrix(self) -> np.ndarray:
         """The observed columns as the formula defines them, less the redundant ones; one row for each."""
+        self.encoder.check_size(len(self.kept_columns))
         return self._rows([self.encoder.product(column.parts) for column in self.kept_columns]).matrix

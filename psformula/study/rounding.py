@@ -8,7 +8,8 @@ import numpy as np
 from psformula.data.cleaning import Values
 from psformula.errors import PsformulaError, listing
 from psformula.formula.columns import Column, Encoder
-from psformula.numerics.operators import Basis, whiten
+from psformula.numerics.basis import Basis
+from psformula.numerics.operators import whiten
 from psformula.study.regressors import Regressors
 
 #: Values are far from zero if their size is this many times their range.
@@ -29,6 +30,7 @@ def check_nothing_lost(regressors: Regressors) -> None:
     moved = _moved_near_zero(encoder, suspects)
     if not moved:
         return
+    encoder.check_size(len(columns))
     matrix = np.array([np.ones(encoder.n), *(_rebuilt(encoder, column, moved) for column in columns)])
     loadings = Basis(matrix, [slice(None)]).loadings[:, 1:]
     kept = whiten(loadings, np.linalg.norm(loadings, axis=0)).kept

@@ -66,9 +66,10 @@ class LevelScore(Score):
         target: Target,
         linearisation: Linearisation | None = None,
         no_chance: Any = None,
+        own: Traced = None,
     ) -> None:
         self.probabilities, self.exposure, self.target = probabilities, exposure, target
-        self.linearisation, self.no_chance = linearisation, no_chance
+        self.linearisation, self.no_chance, self._own = linearisation, no_chance, own
 
     @cached_property
     def tilt(self) -> Traced:
@@ -86,7 +87,8 @@ class LevelScore(Score):
     @cached_property
     def weights(self) -> Traced:
         """h(X) / f(Z | X)."""
-        return (1 if self.tilt is None else self.tilt) / splice(self.probabilities, self.exposure.arms)
+        own = splice(self.probabilities, self.exposure.arms) if self._own is None else self._own
+        return (1 if self.tilt is None else self.tilt) / own
 
     @property
     def failed(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from psformula.errors import PsformulaError, counted, listing
 from psformula.models.families import LOGIT, Family
 from psformula.notes import Note
-from psformula.numerics.autodiff import Traced, gradient, mean, raw, slice_totals, splice, trace
+from psformula.numerics.autodiff import Traced, gradient, mean, raw, recomputed, slice_totals, splice, trace
 from psformula.study.fitter import Fitter, ReplicateFitter
 from psformula.study.leverage import CorrectedFitter, Leverage
 from psformula.study.prediction import FittedRegression, Population
@@ -20,6 +20,7 @@ from psformula.study.study import Study
 
 #: Under separation, a chance below this is none.
 NO_CHANCE = 1e-5
+MOST_POINTS_KEPT = 32
 Kind = Literal["full", "jackknife", "bootstrap"]
 Means = Callable[["Stage"], list[Traced]]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -237,7 +238,8 @@ class Stage:
     @property
     def fitted(self) -> Traced:
         """The outcome model's prediction at each row's own level."""
-        return self.at_own_level(self.predictions) if self._leverage is None else self.model.predict()
+        by_splicing = self._leverage is None and len(self.outcome.points) == 2
+        return self.at_own_level(self.predictions) if by_splicing else self.model.predict()
 
     def coefficients(self, model: str) -> int:
         """How many the outcome's `model`, "implied", "written" or "marginal", has."""
@@ -267,7 +269,13 @@ class Stage:
 
     def standardised(self, regression: FittedRegression) -> list[Traced]:
         """The mean prediction over the target population, at each point."""
-        return [self.average(regression.predict(point)) for point in self.outcome.points]
+        return self.at_each_point(lambda point: self.average(regression.predict(point)))
+
+    def at_each_point(self, mean_at: Callable[[Any], Traced]) -> list[Traced]:
+        """So that memory does not grow with the points of a long curve, their derivatives are computed afresh."""
+        if len(self.outcome.points) <= MOST_POINTS_KEPT:
+            return list(map(mean_at, self.outcome.points))
+        return [recomputed(partial(mean_at, point), self.weights) for point in self.outcome.points]
 
     def arm_totals(self, values: Traced) -> Traced:
         return slice_totals(values, self.study.exposure.bounds)

@@ -91,6 +91,16 @@ def timed(work, budget=2.0, least=2):
     return min(times), answer
 
 
+def peak(work):
+    """In bytes."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def duration(seconds):
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.{int(seconds < 0.1)}f} ms"
 
@@ -110,7 +120,7 @@ def comparison(work, ours, peer, theirs, target):
 
 
 def against_statspai(statspai):
-    for n, columns, target in ((3000, 12, 1), (100_000, 10, 2), (300_000, 18, 4)):
+    for n, columns, target in ((3000, 12, 2), (300_000, 18, 6)):
         problem, size, together = Problem(n, columns), f"{n:,} × {columns}", 0
         arguments = (problem.data, "y", "z", problem.names)
         peers = {
@@ -237,9 +247,9 @@ def features():
     sizes = {
         "500 × 5": (500, 5),
         "30,000 × 20": (30_000, 20),
-        "30,000 × 200": (30_000, 200),
+        "10,000 × 200": (10_000, 200),
         "30,000, 150 categories": (30_000, 5, 150),
-        "1,000,000 × 20": (1_000_000, 20),
+        "300,000 × 20": (300_000, 20),
     }
     options = {
         name: {"estimators": name} for name, e in CATALOGUE.items() if Binary in e.support.exposures and name != "exact"
@@ -281,7 +291,6 @@ def features():
         runs = 1 if columns else 2  # A first call also pays for imports.
         columns.append(["" if call is None else duration(timed(call, 0.3, runs)[0]) for call in calls.values()])
         print(size, dict(zip(calls, columns[-1], strict=True)), flush=True)
-    jackknife = duration(timed(partial(Problem(500, 5).tidy, inference="jackknife"))[0])
     study = partial(
         psf.simulate,
         psf.datasets.kang_schafer,
@@ -295,8 +304,7 @@ def features():
     publish(
         "speed-features",
         table(["call", *sizes], list(zip(calls, *columns, strict=True))),
-        f"The default table for 500 × 5 takes {jackknife} where the data are thin enough for the jackknife. "
-        f"`simulate` takes {simulation} for that table on 100 data sets of 1,000 rows, in one process.",
+        f"`simulate` takes {simulation} for the default table on 100 data sets of 1,000 rows, in one process.",
     )
 
 
@@ -312,10 +320,7 @@ def scaling():
             times["StatsPAI's IPW"].append(
                 timed(partial(statspai.ipw, problem.data, "y", "z", problem.names, se_method="sandwich"), 1)[0]
             )
-    tracemalloc.start()
-    problem.tidy()
-    peak, matrix = tracemalloc.get_traced_memory()[1], 8 * n * 21
-    tracemalloc.stop()
+    most, matrix = peak(problem.tidy), 8 * n * 21
     figure = Figure(figsize=(6.5, 3.8), layout="constrained")
     ax = figure.add_subplot(xlabel="Rows, with 20 covariates", ylabel="Seconds")
     for (label, seconds), line in zip(times.items(), ("o-", "s--", "^:"), strict=True):
@@ -326,8 +331,8 @@ def scaling():
     publish(
         "speed-scaling",
         f"The default table takes {duration(before)} for 500,000 × 20 and {duration(last)} for 5,000,000 × 20, "
-        f"which is {last / before:.1f} times as long. It then allocates {peak / 1e9:.1f} GB at its peak, "
-        f"{peak / matrix:.1f} times the design matrix.",
+        f"which is {last / before:.1f} times as long. It then allocates {most / 1e9:.1f} GB at its peak, "
+        f"{most / matrix:.1f} times the design matrix.",
     )
 
 

@@ -8,7 +8,6 @@ It needs Rscript on the PATH, with the packages that each part names.
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 import warnings
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,7 @@ import statsmodels.api as sm
 import statspai
 from numpy.testing import assert_allclose
 from publish import publish, table
-from speed import Problem, comparison, duration, timed
+from speed import Problem, comparison, duration, peak, timed
 
 import psformula as psf
 
@@ -37,14 +36,6 @@ def in_r(data, setup, work, runs=3):
         data.to_csv(path := Path(folder) / "data.csv", index=False)
         printed = subprocess.run(["Rscript", "-e", code, path], stdout=subprocess.PIPE, text=True, check=True).stdout
     return map(float, printed.split()[-2:])
-
-
-def peak_memory(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{peak / 1e6:,.0f} MB"
 
 
 def followed(n, steps=None):
@@ -102,7 +93,7 @@ def survival():
         "aipw restricted mean": partial(call, estimators="aipw", times=1, measure="rmst"),
         "whole curves by ipw": partial(call, estimators="ipw", call=psf.apo),
     }.items():
-        yield [f"{name}, 100,000 × 12", "", f"{duration(timed(work)[0])}, {peak_memory(work)}", "", "", "", ""]
+        yield [f"{name}, 100,000 × 12", "", f"{duration(timed(work)[0])}, {peak(work) / 1e6:,.0f} MB", "", "", "", ""]
 
 
 def imputation():
@@ -178,7 +169,21 @@ def histories():
         yield alone(f"{name}, {n:,} rows", partial(psf.ate, own.scores, f"y ~ I({total})", data, **options))
 
 
-PARTS = {"survival": survival, "imputation": imputation, "matching": matching, "histories": histories}
+def paper():
+    for n in (1000, 100_000):
+        problem = Problem(n, 20)
+        result, subgroups = problem.result(), problem.result(by="event")
+        yield alone(f"table1(), {n:,} × 20", lambda result=result: str(result.table1()))
+        yield alone(f"compare(), {n:,} × 20", lambda both={"All": result, "By": subgroups}: str(psf.compare(both)))  # noqa: B006
+        yield alone(f"missing outcomes, {n:,} × 20", partial(with_gaps, problem))
+
+
+def with_gaps(problem):
+    data = problem.data.assign(y=problem.data["y"].mask(problem.data["site"] < 20))
+    return psf.ate(f"z ~ {problem.terms}", "y ~ z", data, censoring="~ z").tidy()
+
+
+PARTS = {"paper": paper, "survival": survival, "imputation": imputation, "matching": matching, "histories": histories}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -174,7 +174,7 @@ data = data.assign(t=data.index % 2, many=data.index % 5000, some=data.index % 1
 names = [f"x{k}" for k in range(1, 25)]
 for propensity, outcome, options in [
     ("t ~ factor(many)", "x0 ~ t", {}),
-    ("t ~ factor(some)", "x0 ~ t", {}),
+    ("t ~ x1:factor(some)", "x0 ~ t", {}),
     ("t ~ x1", "x0 ~ t * factor(many)", {"estimators": "regression"}),
     ("t ~ " + "*".join(names), "x0 ~ t", {}),
     ("t ~ (" + "+".join(names) + ")^9", "x0 ~ t", {}),

@@ -68,7 +68,7 @@ def curve_over_everyone(stage: Stage, mean_at: Callable[[float], Traced]) -> lis
     """
     points = stage.outcome.points
     if not isinstance(points[0], Shift):
-        return [mean_at(point) for point in points]
+        return stage.at_each_point(mean_at)
     dose, weights = stage.score.doses, stage.study.sampling.weights[0]
     cuts = np.quantile(dose, np.arange(1, SLOPE_BINS) / SLOPE_BINS, weights=weights, method="inverted_cdf")
     bins = np.unique(np.searchsorted(cuts, dose), return_inverse=True)[1]

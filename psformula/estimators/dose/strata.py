@@ -15,6 +15,7 @@ from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, attach, raw, sum_along, total
 from psformula.numerics.operators import Operator, Stacked
 from psformula.numerics.ranking import merged, quantile_strata
+from psformula.study.exposure import Point
 from psformula.study.stage import Stage, per_outcome
 
 ROWS_PER_COEFFICIENT, EVENTS_PER_COEFFICIENT, FEWEST_STRATA = 10, 20, 5
@@ -100,24 +101,27 @@ def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> 
     family, model, pooled = stage.outcome.family, stage.outcome.models.written, _pooled_fit(stage)
     count = int(strata.max()) + 1
     start = pooled.start._replace(hessian=pooled.start.hessian / count, scale=pooled.start.scale / count)
-    sums = [0.0] * len(stage.outcome.points)
+    size, fitted = total(shares), []
+
+    def stacked(design: Operator, rows: np.ndarray) -> Stacked:
+        return Stacked(design.times(np.eye(model.observed.width))[:, rows].transpose(1, 0, 2))
+
     for rows, present in _padded(strata):
-
-        def stacked(design: Operator, rows: np.ndarray = rows) -> Stacked:
-            return Stacked(design.times(np.eye(model.observed.width))[:, rows].transpose(1, 0, 2))
-
-        weights, share = _gathered(within, rows, present), _gathered(shares, rows, present)
-        offset = None if model.offset is None else model.offset[rows]
-        equations = GLM(stacked(model.observed), family, raw(weights), stage.y[0, rows], offset)
+        weights, offset = _gathered(within, rows, present), None if model.offset is None else model.offset[rows]
+        equations = GLM(stacked(model.observed, rows), family, raw(weights), stage.y[0, rows], offset)
         fit = fitting.fit(equations, replace(pooled, start=start), differentiable=True).linked(equations, [weights])
-        for k, point in enumerate(stage.outcome.points):
-            view = stacked(model.at(point))
-            index = view.dot(fit.coef)
-            sums[k] = sums[k] + sum_along(total(share, family.mean(index if offset is None else index + offset)))
+        fitted.append((rows, fit, _gathered(shares, rows, present), 0 if offset is None else offset))
+
+    def mean_at(point: Point) -> Traced:
+        found = 0.0
+        for rows, fit, share, offset in fitted:
+            view = stacked(model.at(point), rows)
+            found = found + sum_along(total(share, family.mean(view.dot(fit.coef) + offset)))
             if fit.free is not None and (np.abs(view.times(fit.free)) * raw(share)).max() > 1e-4:
-                sums[k] = sums[k] + np.nan
-    size = total(shares)
-    return [value / size for value in sums]
+                found = found + np.nan
+        return found / size
+
+    return stage.at_each_point(mean_at)
 
 
 def _padded(strata: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,6 +1,7 @@
 """Kernel matching: each row's missing outcome is a kernel-weighted mean of the other arm's."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from psformula.errors import PsformulaError
 from psformula.estimators.base import BOOTSTRAPS
 from psformula.estimators.matching.estimator import DISTANCES, LevelMatching
-from psformula.estimators.matching.space import scored_level
-from psformula.estimators.ranked import ranking
+from psformula.estimators.matching.space import on_scale, scored_level
+from psformula.models.families import LOGIT
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw
 from psformula.numerics.smoothing import EpanechnikovSums, GaussianSums
@@ -34,27 +35,33 @@ class KernelMatches(NamedTuple):
     width: float
 
 
-def _points(stage: Stage, distance: str, level: int, replicate: int | None = None) -> np.ndarray:
-    ranked = ranking(stage, scored_level(stage, level), replicate)
-    return (ranked if distance == "logit" else ranked.as_probability()).values[ranked.ranks]
+def _points(stage: Stage, distance: str, level: int, replicate: int = 0) -> np.ndarray:
+    logits = stage.score.balancing_index(scored_level(stage, level), replicate)
+    return logits if distance == "logit" else LOGIT.inverse(logits)
 
 
 @per_study
 def _spread(stage: Stage, distance: str, level: int) -> float:
-    return float(np.std(_points(stage, distance, level), ddof=1)) or 1.0
+    return float(np.std(on_scale(stage, distance, scored_level(stage, level)), ddof=1)) or 1.0
 
 
-def _kernel_matches(stage: Stage, options: LevelMatching, replicate: int | None = None) -> KernelMatches:
-    """The bandwidth, in absolute terms, stays that of the full data."""
-    study, kernel, case = stage.study, KERNELS[str(options.kernel)], raw(stage.weights)[replicate or 0]
-    matched, found = study.in_target.copy(), []
-    for level, arm in enumerate(study.exposure.arms):
-        if level == study.target.focal:
-            continue
-        points = _points(stage, options.distance, level, replicate)
+def _kernel_matches(stage: Stage, options: LevelMatching, replicate: int = 0) -> KernelMatches:
+    """The bandwidth, in absolute terms, stays that of the full data. Rows of no weight are passed over."""
+    study, kernel, case = stage.study, KERNELS[str(options.kernel)], raw(stage.weights)[replicate]
+    matched, found, present = study.in_target.copy(), [], np.flatnonzero(case > 0)
+
+    @cache
+    def in_order(scored: int) -> tuple[np.ndarray, np.ndarray]:
+        points = _points(stage, options.distance, scored, replicate)[present]
+        order = np.argsort(points)
+        return present[order], points[order]
+
+    for level in (level for level in range(len(study.exposure.arms)) if level != study.target.focal):
+        rows, points = in_order(scored_level(stage, level))
         width = (options.bandwidth or kernel.rate * study.n ** (-1 / 3)) * _spread(stage, options.distance, level)
-        query = np.flatnonzero(study.in_target & (study.exposure.codes != level))
-        sums = kernel.sums(points[arm], points[query], width)
+        in_arm = study.exposure.codes[rows] == level
+        offered, asking = np.flatnonzero(in_arm), np.flatnonzero(study.in_target[rows] & ~in_arm)
+        arm, query, sums = rows[offered], rows[asking], kernel.sums(points[offered], points[asking], width)
         mass = sums.at_targets(case[arm])
         matched[query[mass < kernel.least]] = False
         found.append((arm, query, sums, np.maximum(mass, kernel.least)))

@@ -28,7 +28,7 @@ def on_scale(stage: Stage, scale: str, level: int) -> np.ndarray:
 def _mahalanobis_points(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
     """The rows in coordinates whose covariance is the identity, and a code that equal rows share."""
     design = stage.study.propensity.observed
-    points = design.times(np.eye(design.width))
+    points = design.columns()
     points -= points.mean(axis=1, keepdims=True)
     values, vectors = np.linalg.eigh(points @ points.T / (stage.study.n - 1))
     points = points.T @ (vectors / np.sqrt(np.where(values > 1e-10, values, np.inf)))

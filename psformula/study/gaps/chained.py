@@ -8,7 +8,8 @@ from numpy.random import Generator
 
 from psformula.models import newton
 from psformula.models.multinomial import Multinomial, softmax
-from psformula.numerics.operators import Block, Design
+from psformula.numerics.basis import Block
+from psformula.numerics.operators import Design
 
 SWEEPS, DONORS = 10, 5
 #: Added to the diagonal of X'X for standardised columns, as a share of the rows, so that copies of a column do no harm.
