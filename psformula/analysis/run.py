@@ -89,10 +89,11 @@ class Analysis:
 
 def run(plan: Plan, design: Analysis | None = None) -> Analysis:
     request, whole, by = plan.request, plan.study, plan.study.rows.group("by")
+    studies = {part.value: part.study for part in design.parts} if design else {}
 
     def part(code: int) -> Part:
         with whole.rows.explaining_errors():
-            if design is not None and (fitted := design.parts[code].study) is not None:
+            if (fitted := studies.get(by and (by.levels or ())[code])) is not None:
                 study = fitted.reading(whole.rows if fitted.n == whole.n else whole.rows.take(fitted.rows.numbers))
             else:
                 study = whole if by is None else whole.take(np.flatnonzero(by.data == code))

@@ -24,7 +24,7 @@ def of_amounts(amounts: np.ndarray, weights: np.ndarray, arms: list[slice]) -> E
     rows, chance, mean, square, variance, concentration = np.transpose([_moments(amounts[a], weights[a]) for a in arms])
     # One plus the squared coefficient of variation of the events' sizes: 1 where they are equal.
     unevenness = np.nan_to_num(chance * square / mean**2, nan=1.0)
-    pooled_unevenness = np.average(unevenness, weights=rows * chance)
+    pooled_unevenness = np.average(unevenness, weights=rows * chance + 1e-300)
     lacking = np.maximum(pooled_unevenness / unevenness, 1)
     # An event's size is the variance over that of a 0/1 outcome with the same mean: the arm's own, or all arms'.
     binary = np.maximum(mean * (1 - mean), 1e-12)

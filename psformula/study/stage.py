@@ -88,7 +88,9 @@ class Stage:
 
     def reweighted(self, factors: np.ndarray) -> Self:
         """With each case weight multiplied. Its fits take the place of this stage's, so only one of the two may fit."""
-        return self.under(self.weights * factors, self.kind)  # type: ignore[arg-type]
+        stage = self.under(self.weights * factors, self.kind)  # type: ignore[arg-type]
+        stage._design["target"] = stage.weights * self.study.in_target  # The factors hold any tilt.
+        return stage
 
     def at_each_time(self) -> list[Self]:
         """A stage for each horizon of a time to event. Any other outcome has one."""

@@ -1,5 +1,7 @@
 """Optimal, full and coarsened matching, calipers on covariates, and the matched sample as a design."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -260,3 +262,32 @@ def test_rosenbaums_bounds_go_in_the_direction_found(data):
 def test_refusals(data, call, message):
     with refused(message):
         call(data)
+
+
+def test_a_subgroup_that_failed_does_not_shift_the_others(data):
+    data = data.assign(t=data["t"] * (data["g"] != "east"))
+    found = numbers(psf.ate(design(data, by="g").match(replace=False), "y ~ t"))
+    alone = [numbers(psf.ate(design(data[data["g"] == g]).match(replace=False), "y ~ t")) for g in ("north", "west")]
+    assert np.isnan(found[0]).all()
+    assert_same(found[1:], np.vstack(alone))
+
+
+@every_matcher
+def test_a_matched_result_can_be_pickled(data, matcher):
+    result = psf.ate(design(data).match(matcher), "y ~ t + x")
+    assert str(pickle.loads(pickle.dumps(result))) == str(result)
+
+
+def test_matched_rows_with_no_events(data):
+    matched = design(data := data.copy()).match(replace=False, caliper=0.05)
+    data["event"] = 1 * (matched.weights == 0)
+    row = psf.ate(matched, "event ~ t", cluster="site").tidy().iloc[0]
+    assert row["conf_low"] < row["estimate"] == 0 < row["conf_high"]
+
+
+def test_adjusting_a_sample_matched_for_the_ato_tilts_it_once(data):
+    matched = design(data, estimand="ATO").match(MATCHERS["coarsened"])
+    rows, weights = matched.data, matched.data["match_weight"]
+    model = smf.wls("y ~ t * x", rows, weights=weights).fit()
+    effects = model.predict(rows.assign(t=1)) - model.predict(rows.assign(t=0))
+    assert_same(numbers(psf.ate(matched, "y ~ t * x"))[0, 0], np.average(effects, weights=weights))

@@ -49,4 +49,5 @@ class Cells(NamedTuple):
         )
 
     def row_weights(self) -> np.ndarray:
-        return (raw(self.target)[0, :, None] / raw(self.weights)[0]).ravel()[self.codes]
+        weights = raw(self.weights)[0]
+        return (raw(self.target)[0, :, None] / (weights + (weights == 0))).ravel()[self.codes]

@@ -1,6 +1,6 @@
 """What rows must agree on to share a cell: the formula's variables, with some columns cut into bins."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -16,13 +16,19 @@ from psformula.study.study import Study
 
 
 class Factor(NamedTuple):
-    """`codes` are in the study's order, and `label` says what one stands for."""
+    """`codes` are in the study's order. Each stands for one of the `values` or, if it was cut, lies between two."""
 
+    name: str
     codes: np.ndarray
-    label: Callable[[int], str]
+    values: Any
     #: Of a term with several columns, only the first is shown.
     shown: bool = True
     cuts_text: str = ""
+
+    def label(self, code: int) -> str:
+        if self.cuts_text:
+            return f"{self.name} in [{self.values[code]:g}, {self.values[code + 1]:g})"
+        return f"{self.name} = {label_of(self.values[code])}"
 
 
 def checked_bins(bins: Any) -> Any:
@@ -47,7 +53,7 @@ def checked_bins(bins: Any) -> Any:
 
 def _distinct(name: str, values: np.ndarray, levels: Sequence[Any] | None, shown: bool = True) -> Factor:
     codes, found = pd.factorize(values, sort=True)
-    return Factor(codes, lambda k: f"{name} = {label_of(found[k] if levels is None else levels[found[k]])}", shown)
+    return Factor(name, codes, found if levels is None else [levels[code] for code in found], shown)
 
 
 def _cut(name: str, values: np.ndarray, bins: Any) -> Factor:
@@ -56,7 +62,7 @@ def _cut(name: str, values: np.ndarray, bins: Any) -> Factor:
     edges = [-np.inf, *cuts, np.inf]
     text = f"{name} cut at {', '.join(map(label_of, bins))}" if isinstance(bins, tuple) else f"{name} in {count} bins"
     codes = np.searchsorted(cuts, values, side="right")
-    return Factor(codes, lambda k: f"{name} in [{edges[k]:g}, {edges[k + 1]:g})", cuts_text=text)
+    return Factor(name, codes, edges, cuts_text=text)
 
 
 def factors(study: Study, bins: Any, exact: Sequence[str]) -> list[Factor]:
