@@ -267,6 +267,7 @@ def coverage_tables(study):
             texts = list(map(entry, by_name.itertuples()))
             ipw = by_name.loc["ipw"]
             shares = [f"{100 * ipw[key] / ipw['replicates']:.0f}" for key in ("bell", "mover", "widened", "marked")]
+            shares = [share.replace("nan", "") for share in shares]
             lines.append([name, f"{n:,}", *texts, *shares, f"{by_name['failed'].max():.0f}"])
         yield f"### {group}"
         yield table(["cell", "rows", *SHORT, "BM", "MOVER", "wide", "marked", "failed"], lines)

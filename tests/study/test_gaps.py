@@ -266,3 +266,10 @@ def test_a_category_whose_outcomes_are_all_missing_cannot_be_predicted(outcome):
     data[outcome] = data[outcome].mask(data["g"] == "west")
     with refused("cannot predict"):
         psf.ate("t ~ x", f"{outcome} ~ t + g", data, censoring="~ x", estimators="regression")
+
+
+def test_imputations_that_trim_different_rows_can_be_compared():
+    data = cohort()
+    data["x"] = data["x"].mask(data.index % 4 == 0)
+    result = psf.ate("t ~ x + v", "event ~ t", data, missing=psf.Impute(3), trim=(0.3, 0.6), seed=1, estimators="naive")
+    assert 0 < psf.compare({"trimmed": result}).tidy()["events"].item() < data["event"].sum()
