@@ -27,6 +27,14 @@ _SMALLER_MODEL = "Use fewer terms or interactions, or merge rare categories."
 
 EXPANSION = Limit(20_000, "products of terms to expand", _SMALLER_MODEL)
 COLUMNS = Limit(2_000, "design columns", _SMALLER_MODEL)
+ALL_COLUMNS = Limit(50_000, "design columns, counting the largest factor's", _SMALLER_MODEL)
+BORDER = Limit(5_000_000, "columns of the largest factor times other columns", _SMALLER_MODEL)
+WRITTEN_OUT = Limit(
+    2_000,
+    "design columns to write out",
+    "Merge rare categories, or do without what needs every column of a large factor: Cox models, samplers, learners, "
+    'Mahalanobis distances, strata of a dose, g-estimation by category, inference="naive" and statsmodels results.',
+)
 CELLS = Limit(500_000_000, "design cells (rows times columns)", _SMALLER_MODEL)
 LEVELS = Limit(50, "exposure levels", 'Merge levels, or give a dose as numbers with exposure="continuous".')
 SUBGROUPS = Limit(100, "subgroups", "Merge the values of `by` into fewer groups.")

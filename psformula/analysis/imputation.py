@@ -66,7 +66,7 @@ def impute(request: Request, table: Table, caller: Mapping[str, Any]) -> tuple[l
     given = [*_given(reading, rows, request), *([] if exposure.levels else [_variable("", exposure.values)])]
     width = sum(max(variable.categories, 1) for variable in (*variables.values(), *given))
     limits.COLUMNS.check(width * max(variables[name].categories - 1 for name in gaps), "An imputation model")
-    limits.CELLS.check(len(rows) * (width + 8 * options.m * len(columns)), "The imputations")
+    limits.CELLS.check(len(rows) * (width + 8 * options.m * len(columns)), "Imputation")
     arms = [
         np.arange(len(rows))[slice(None) if exposure.order is None else exposure.order][arm] for arm in exposure.arms
     ]

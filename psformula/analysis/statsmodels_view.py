@@ -14,6 +14,7 @@ from psformula.errors import PsformulaError
 from psformula.formula.expression import Expression
 from psformula.formula.tree import States
 from psformula.formula.variables import left_side
+from psformula.numerics.stacks import written_out
 from psformula.study.regressors import Regressors
 from psformula.study.scores import Linearisation
 from psformula.study.stage import Stage
@@ -118,8 +119,8 @@ def _glm(
     index = regressors.observed.times(fit.coef) + (0 if offset is None else offset)
     mean = family.inverse(index)
     information = weights * np.nan_to_num(family.derivative(index, mean) ** 2 / family.variance(mean), posinf=0)
-    transform = regressors.transform[regressors.kept]
-    bread = transform @ np.linalg.pinv(regressors.observed.gram(np.atleast_2d(information))[0], 1e-15)
+    transform = regressors.transform_of(regressors.kept)
+    bread = transform @ np.linalg.pinv(written_out(regressors.observed.gram(np.atleast_2d(information)))[0], 1e-15)
     model.scaletype, model.mu = None, restore(mean[0])
     model.scale = model.estimate_scale(model.mu)
     results = FormulaGLMResults(model, transform @ fit.coef[0], bread @ transform.T, model.scale)
@@ -139,7 +140,7 @@ def _multinomial(plan: Plan, stage: Stage, indicators: np.ndarray) -> Any:
     levels = pd.Series(study.encoder.in_data_order(study.exposure.codes), exog.index, name=study.exposure.label)
     model = MNLogit(levels, exog, check_rank=False)
     model._ynames_map = dict(enumerate(map(str, study.exposure.levels)))
-    transform = np.kron(np.eye(len(study.exposure.arms) - 1), regressors.transform[regressors.kept])
+    transform = np.kron(np.eye(len(study.exposure.arms) - 1), regressors.transform_of(regressors.kept))
     params, bread = (transform @ fit.coef[0]).reshape(exog.shape[1], -1, order="F"), transform @ fit.inverse[0]
     found = LikelihoodModelResults(model, params, bread @ transform.T)
     found.mle_retvals, found.mle_settings = {"converged": fit.drift is None}, {"optimizer": "newton"}

@@ -9,6 +9,7 @@ import pandas as pd
 
 from psformula.diagnostics.covariates import Covariate, covariates
 from psformula.numerics.autodiff import raw
+from psformula.numerics.wide import dense
 from psformula.study.exposure import Binary, Dose, Exposure, MultiValued
 from psformula.study.histories.exposure import History
 from psformula.study.stage import Stage
@@ -241,8 +242,9 @@ def worst_imbalance(stage: Stage, balancing: np.ndarray) -> tuple[Covariate | No
 
 def _plainly_balanced(study: Study, balancing: np.ndarray) -> set[str]:
     """The design's columns whose gap is far too small for the table to flag. One product finds them all."""
-    model, constant = study.propensity, study.propensity.basis.loadings[:, 0]
-    centred = model.mixes[0] - np.outer(constant, constant @ model.mixes[0])
+    model, constant = study.propensity, dense(study.propensity.basis.loadings[:, :1])
+    mix = dense(model.mixes[0][:, model.others])
+    centred = mix - constant @ (constant.T @ mix)
     gaps = statistics_for(study.exposure).gaps(study, study.sampling.weights[0] * balancing, centred)
     small = gaps <= IMBALANCE / WIDEST_SD_RATIO * np.linalg.norm(centred, axis=0)
-    return {column.name for column, is_small in zip(model.columns, small, strict=True) if is_small}
+    return {model.columns[k].name for k in model.others[small]}

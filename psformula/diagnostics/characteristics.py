@@ -65,7 +65,7 @@ def _as_covariate(name: str, values: Values) -> tuple[Covariate, dict[int, str |
         return Covariate(name, values.data), {0: None}
     coded = values.categories()
     categories = tuple(map(label_of, coded.levels or ()))
-    limits.COLUMNS.check(len(categories), f"The description of {name}")
+    limits.ALL_COLUMNS.check(len(categories), f"The description of {name}")
     shown: dict[int, str | None] = dict(enumerate(categories))
     if len(categories) == 2:
         yes = 1 - natural_reference(coded)[0]

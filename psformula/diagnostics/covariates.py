@@ -33,7 +33,7 @@ def covariates(encoder: Encoder, side: RightSide, skipped: Container[str] = ()) 
         if not categorical and values.levels is None:
             return Covariate(name, encoder.sorted(values.data))
         coded = values.categories()
-        limits.COLUMNS.check(len(coded.levels or ()), f"The balance of {name}")
+        limits.ALL_COLUMNS.check(len(coded.levels or ()), f"The balance of {name}")
         return Covariate(name, encoder.sorted(coded.data), tuple(map(label_of, coded.levels or ())))
 
     factors = named_as_factors(encoder, side)

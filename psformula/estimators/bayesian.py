@@ -16,6 +16,7 @@ from psformula.estimators.score_regression import PSRegression, additive_remarks
 from psformula.models.bayes.chains import CHAINS, mixing
 from psformula.models.bayes.posterior import BinaryExposure, Moments, NormalExposure, OutcomePosterior
 from psformula.notes import Note
+from psformula.numerics.stacks import written_out
 from psformula.study.exposure import Binary, Dose
 from psformula.study.nuisance import ParametricScore
 from psformula.study.outcome import Event, Quantity
@@ -57,7 +58,7 @@ def _binary_exposure(stage: Stage, prior: np.ndarray) -> BinaryExposure:
             "Merge rare categories, or leave the separated rows out.",
         )
     return BinaryExposure(
-        regressors.observed, stage.study.exposure.codes * 1.0, prior, link, fit.coef[0], fit.inverse[0]
+        regressors.observed, stage.study.exposure.codes * 1.0, prior, link, fit.coef[0], written_out(fit.inverse)[0]
     )
 
 
@@ -195,7 +196,7 @@ def _bootstrapped_means(stage: Stage, posterior: Posterior, draws: Draws, rng: G
 
 def _precision(regressors: Regressors, sd: float | None) -> np.ndarray:
     """Of independent normal priors on the columns' own coefficients, the intercept's excepted."""
-    slopes = regressors.transform[[bool(column.parts) for column in regressors.columns]]
+    slopes = regressors.transform_of([bool(column.parts) for column in regressors.columns])
     return slopes.T @ slopes / (sd or np.inf) ** 2
 
 

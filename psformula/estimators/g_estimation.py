@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from psformula import limits
 from psformula.errors import PsformulaError
 from psformula.estimators.base import Estimator, Remarks, Support
 from psformula.estimators.score_regression import additive_remarks
 from psformula.formula.columns import Column
 from psformula.formula.tree import EXPOSURE
 from psformula.models.families import GAUSSIAN
-from psformula.models.newton import invert
+from psformula.models.fitting import solved_with_free_direction
+from psformula.models.newton import RIDGE
 from psformula.numerics.autodiff import Traced, attach, raw, stack, total
+from psformula.numerics.stacks import less_product, ridge, solved, transposed
+from psformula.numerics.wide import dense
 from psformula.study.outcome import Event, Quantity
 from psformula.study.stage import Stage
 
@@ -57,26 +61,31 @@ class GEstimation(Estimator):
                 "Its terms in the exposure are constant or redundant.",
                 "Remove the covariate that copies the exposure.",
             )
+        limits.WRITTEN_OUT.check(len(places))
+        stage.study.encoder.check_size(len(places))
         expected = self.expected(stage, [model.columns[k] for k in places])
-        to_whitened, weights = model.transform[places], raw(stage.weights)
+        to_whitened, weights = dense(model.transform[places]), raw(stage.weights)
 
         def equations(weighted: Traced, expectations: list[Traced]) -> Traced:
             centring = stack([total(weighted, expectation) for expectation in expectations], axis=1)
             return design.transposed_dot(weighted) - centring @ to_whitened
 
         cross = np.stack([design.transposed_times(weights * raw(column)) for column in expected], axis=1)
-        inverse = invert(design.gram(weights) - to_whitened.T @ cross)
-        if stage.kind != "full":
-            inverse[np.abs(inverse).max(axis=(1, 2)) > 1e8] = np.nan
-        coef = (inverse @ equations(weights * y, list(map(raw, expected)))[:, :, None])[:, :, 0]
-        residual = y - design.times(coef)
+        gram = design.gram(weights)
+        held = ridge(gram, RIDGE)
+        slopes = less_product(gram + held, to_whitened.T, cross)
+        coef, free = solved_with_free_direction(slopes, held, equations(weights * y, list(map(raw, expected))))
         if stage.kind == "full":
-            score = equations(stage.weights * residual, expected)
-            coef = attach(coef, (score, lambda g: g @ inverse[0]))
+            score = equations(stage.weights * (y - design.times(coef)), expected)
+            coef = attach(coef, (score, lambda g: solved(transposed(slopes), g[:, :, None])[:, :, 0]))
         unexplained = stage.average(stage.y - design.dot(coef))
 
         def mean_at(point: Any) -> Traced:
-            estimable = stage.population.estimable(model, point, model.undetermined(point), coef)
+            undetermined = model.undetermined(point)
+            if free is not None:  # A coefficient that only rows of no weight speak of may cancel from the effect.
+                moves = np.abs(model.at(point).times(free) - design.times(free)) > 1e-7
+                undetermined = moves if undetermined is None else moves | undetermined
+            estimable = stage.population.estimable(model, point, undetermined, coef)
             return stage.average(model.at(point).dot(estimable)) + unexplained
 
         return stage.at_each_point(mean_at)

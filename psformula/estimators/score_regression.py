@@ -51,7 +51,7 @@ def _model(stage: Stage, estimator: "PSRegression") -> _Model:
     by_score = [encoder.columns(side, score[0]) for score in scores]
     fixed = [column for column in by_score[0] if not column.uses_score]
     varying = [[column for column in columns if column.uses_score] for columns in by_score]
-    encoder.check_size(len(fixed) + sum(map(len, varying)))
+    encoder.check_size(sum(map(len, varying)))
     regressors = Regressors(stage.study.bases, fixed, encoder.offset(side.offsets))
     return _Model(regressors, varying, [(score.min(), score.max()) for score in scores])
 

@@ -146,10 +146,8 @@ class Encoder:
         terms = tuple(tuple(numbers[expression.key] for expression in term) for term in side.terms)
         categorical = frozenset(k for k, variable in enumerate(variables) if variable.levels is not None)
         codings = factor_codings(terms, categorical)
-        self.check_size(
-            sum(math.prod(variables[k].width(r) for k, r in block) for blocks in codings for block in blocks),
-            stored=False,
-        )
+        count = sum(math.prod(variables[k].width(r) for k, r in block) for blocks in codings for block in blocks)
+        limits.ALL_COLUMNS.check(count, "The model")
         columns = []
         for term, blocks in zip(side.terms, codings, strict=True):
             for block in blocks:
@@ -159,9 +157,10 @@ class Encoder:
                     columns.append(Column(name, term_label(term), parts) if parts else INTERCEPT)
         return columns
 
-    def check_size(self, columns: int, stored: bool = True) -> None:
+    def check_size(self, columns: int) -> None:
+        """Of so many columns, written out."""
         limits.COLUMNS.check(columns, "The model")
-        limits.CELLS.check(columns * self.n * stored, "The model")
+        limits.CELLS.check(columns * self.n, "The model")
 
     def offset(self, offsets: Sequence[Expression]) -> np.ndarray | None:
         columns = [self.product([Part(self.variable(offset), 0)]) for offset in offsets]

@@ -88,7 +88,7 @@ def interaction(*columns: Any, drop: bool = True, sep: str = ".") -> pd.Series:
     factors = [factor(column, _state={}) for column in columns]
     codes = np.column_stack([values.cat.codes for values in reversed(factors)])
     combinations, joint = np.unique(codes, axis=0, return_inverse=True)
-    limits.COLUMNS.check(len(combinations), "The interaction")
+    limits.ALL_COLUMNS.check(len(combinations), "The interaction")
     parts = [values.cat.categories[own].map(as_text) for values, own in zip(factors, combinations.T[::-1], strict=True)]
     names = [sep.join(combination) for combination in zip(*parts, strict=True)]
     if len(set(names)) < len(names):

@@ -68,7 +68,7 @@ class Variable:
         if categorical or values.levels is not None or values.kind == "logical":
             values = values.categories()
         self.data, self.levels = values.data, values.levels
-        limits.COLUMNS.check(len(self.levels or ()) - 1, f"The term {self.label}")
+        limits.ALL_COLUMNS.check(len(self.levels or ()) - 1, f"The term {self.label}")
         self.base = 0
         self.coding: np.ndarray | None = None
         if contrasts is not None:
@@ -83,6 +83,7 @@ class Variable:
             if type(contrasts) is TreatmentContrasts:
                 self.base = levels.index(contrasts.get_drop_field(levels, reduced_rank=False))
             else:
+                limits.COLUMNS.check(len(levels) - 1, f"The coding of {self.label}")
                 self.coding = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), dtype=float)
         except (ValueError, AttributeError) as error:
             raise PsformulaError(

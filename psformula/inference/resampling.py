@@ -21,8 +21,7 @@ BLOCK_CELLS, LARGEST_BLOCK_CELLS = 1 << 17, 1 << 20
 
 
 def _order_by_values(stage: Stage) -> np.ndarray:
-    design = stage.study.propensity.observed
-    leverage = np.concatenate([np.square(columns).sum(axis=0) for _, columns in design.column_runs()])
+    leverage = stage.study.propensity.observed.squared_lengths()
     return np.lexsort((stage.y[0], leverage.round(7)))
 
 

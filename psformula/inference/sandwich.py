@@ -12,6 +12,7 @@ from psformula.inference.estimate import Estimate
 from psformula.models.fitting import Fit
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, attach, gradient, trace
+from psformula.numerics.stacks import written_out
 from psformula.study.contrasts import Contrasts
 from psformula.study.fitter import Fitter, Store
 from psformula.study.stage import Stage
@@ -80,7 +81,7 @@ class _ConventionalFitter(Fitter):
         spare = self.noise.shape[1] - width
         if equations.family.free_dispersion:
             self.residual_df, dispersion = spare, equations.pearson(fit.coef) / spare
-        values, vectors = np.linalg.eigh(fit.inverse[0] * dispersion)
+        values, vectors = np.linalg.eigh(written_out(fit.inverse)[0] * dispersion)
         root = vectors * np.sqrt(np.abs(values))
         return replace(fit, coef=attach(fit.coef, (self.noise, lambda g: np.pad(g @ root, ((0, 0), (0, spare))))))
 

@@ -20,6 +20,7 @@ from psformula.inference.estimate import Estimate
 from psformula.notes import Note
 from psformula.numerics.autodiff import raw
 from psformula.numerics.operators import Design
+from psformula.numerics.stacks import ridge_solved
 from psformula.study.exposure import Levels
 from psformula.study.outcome import Event, Quantity
 from psformula.study.stage import Stage
@@ -112,10 +113,9 @@ class Assignments:
         regressors, arm, y = self.study.propensity, self.study.exposure.arms[level], self.stage.y
         responses = np.concatenate([y, raw(self.stage.predictions[level])]) if outcome_model else y
         centre = responses[:, arm].mean(axis=1, keepdims=True)
-        own = Design([(regressors.basis.arms[level], regressors.mixes[0] @ regressors.transform)])
-        totals = own.transposed_times(responses[:, arm] - centre)
-        coef = np.linalg.solve(own.gram(np.ones((1, own.n)))[0] + 1e-10 * own.n * np.eye(own.width), totals.T)
-        fitted = centre + self.design.times(coef.T)
+        own = regressors.in_arm(level)
+        coef = ridge_solved(own.gram(np.ones((1, own.n))), own.transposed_times(responses[:, arm] - centre), 1e-10)
+        fitted = centre + self.design.times(coef)
         if outcome_model:
             residual, added = responses - fitted
             if (size := added[arm] @ added[arm]) > 1e-12 * (residual[arm] @ residual[arm]):

@@ -11,6 +11,7 @@ from psformula.models.fitting import Start
 from psformula.numerics.autodiff import Traced, exp, gather, gradient, raw, total, trace
 from psformula.numerics.operators import Design
 from psformula.numerics.risk_sets import RiskSets
+from psformula.numerics.stacks import written_out
 
 
 class Efron(NamedTuple):
@@ -112,14 +113,14 @@ class Cox:
     exact_hessian = hessian
 
     def gram(self) -> np.ndarray:
-        return self.design.gram(self.weights)
+        return written_out(self.design.gram(self.weights))
 
     def take(self, replicates: np.ndarray) -> "Cox":
         return replace(self, weights=self.weights[replicates])
 
     def cold_start(self) -> Start:
         events = self._event_share * np.nanmean(self.weights)
-        plain_gram = self.design.gram(np.ones((1, self.design.n)))
+        plain_gram = written_out(self.design.gram(np.ones((1, self.design.n))))
         return Start(
             np.zeros((1, self.design.width)), (events + self._event_share) / 2 * plain_gram, events * self.design.n
         )

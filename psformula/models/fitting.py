@@ -10,6 +10,7 @@ import numpy as np
 from psformula.models import newton
 from psformula.numerics.autodiff import Traced, attach_jointly
 from psformula.numerics.operators import arbitrary_direction
+from psformula.numerics.stacks import hold_on_null, invert, largest, solved, times, transposed
 
 
 class Start(NamedTuple):
@@ -55,7 +56,7 @@ class Fit:
         """The same fit, as a function of the traced `inputs` of its equations."""
         coef, inverse = self.coef, self.inverse
         through = cache(lambda: equations.pullback(coef))
-        linked = attach_jointly(coef, inputs, lambda g, wanted: through()((g[:, None] @ inverse)[:, 0], wanted))
+        linked = attach_jointly(coef, inputs, lambda g, wanted: through()(times(transposed(inverse), g), wanted))
         return replace(self, coef=linked)
 
 
@@ -64,57 +65,55 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
 
     Replicates keep an approximate inverse Hessian unless they are to be `differentiable`.
     """
-    start, unseen = _cold_start(equations) if full is None else (full.start, None)
-    ridge = newton.RIDGE * start.hessian
-    if unseen is not None:  # Nothing else holds these directions, so they are held firmly.
-        ridge = ridge + np.abs(start.hessian).max() * unseen @ unseen.T
-        free = (unseen @ arbitrary_direction(unseen.shape[1]))[None]
+    start, hold, free = _cold_start(equations) if full is None else (full.start, None, None)
+    ridge = newton.RIDGE * start.hessian if hold is None else newton.RIDGE * start.hessian + hold
     if full is not None and equations.linear:
         index = equations.index(full.coef)
         hessian = equations.hessian(index) + ridge
-        step, free = _solved_with_free_direction(hessian, ridge, equations.score(index))
-        return Fit(
-            full.coef + step, newton.invert(hessian) if differentiable else full.inverse, start, None, lambda: free
-        )
+        step, free = solved_with_free_direction(hessian, ridge, equations.score(index))
+        return Fit(full.coef + step, invert(hessian) if differentiable else full.inverse, start, None, lambda: free)
     tolerance = newton.FULL_DATA_TOLERANCE if full is None else newton.REPLICATE_TOLERANCE
     # A solution at infinity is no place to start: every replicate would seem to have converged there.
     if full is not None and full.drift is None and not differentiable:
         found = newton.solve(equations, full.coef, full.inverse, ridge, tolerance, start.scale, warm=True)
     else:
-        guess = newton.invert(start.hessian + ridge)
+        guess = invert(start.hessian + ridge)
         found = newton.solve(equations, start.coef, guess, ridge, tolerance, start.scale)
     if equations.linear:
-        return Fit(found.coef, found.inverse, start, None, None if unseen is None else partial(np.asarray, free))
+        return Fit(found.coef, found.inverse, start, None, None if free is None else partial(np.asarray, free))
     if full is None and found.gave_up_at is not None and len(found.coef) == 1:
         return Fit(found.coef, found.inverse, start, drift=found.gave_up_at)
     inverse = found.inverse
     if full is None or differentiable:
-        inverse = newton.invert(equations.exact_hessian(equations.index(found.coef)) + ridge)
+        inverse = invert(equations.exact_hessian(equations.index(found.coef)) + ridge)
 
     @cache
     def find_free() -> np.ndarray | None:
         """The Hessian is singular under separation too: only the plain Gram matrix shows a free direction."""
         gram = equations.gram()
-        scaled = ridge * (np.abs(gram).max() / np.abs(start.hessian).max())
-        return _solved_with_free_direction(gram + scaled, scaled, found.last_step)[1]
+        scaled = ridge * (largest(gram).max() / largest(start.hessian).max())
+        return solved_with_free_direction(gram + scaled, scaled, found.last_step)[1]
 
     drift = _drift(equations, found.last_step)
-    if unseen is not None:
+    if hold is not None:
         return Fit(found.coef, inverse, start, drift, partial(np.asarray, free))
     may_be_free = full is not None and (differentiable or (equations.weights == 0).any())
     return Fit(found.coef, inverse, start, drift, find_free if may_be_free else None)
 
 
-def _cold_start(equations: Equations) -> tuple[Start, np.ndarray | None]:
-    """Also the directions in the coefficients, as columns, that only rows of no weight speak of; or None."""
+def _cold_start(equations: Equations) -> tuple[Start, np.ndarray | None, np.ndarray | None]:
+    """If only rows of no weight speak of some directions in the coefficients: also what holds those, and one such."""
     start = equations.cold_start()
     if len(equations.weights) > 1 or equations.weights.all():
-        return start, None
-    values, vectors = np.linalg.eigh(np.nan_to_num(equations.gram()[0]))
-    unseen = vectors[:, values < 1e-12 * values[-1]]
-    if not unseen.size:
-        return start, None
-    return start._replace(hessian=start.hessian + np.abs(start.hessian).max() * unseen @ unseen.T), unseen
+        return start, None, None
+    gram = equations.gram()
+    unseen = hold_on_null(gram)
+    if not largest(unseen).any():
+        return start, None, None
+    hold, holding_gram = largest(start.hessian)[0] * unseen, largest(gram)[0] * unseen
+    push = times(holding_gram, arbitrary_direction(start.coef.shape[1])[None])
+    free = solved(gram + holding_gram, push[:, :, None])[:, :, 0]
+    return start._replace(hessian=start.hessian + hold), hold, free / np.abs(free).max()
 
 
 def _drift(equations: Equations, last_step: np.ndarray) -> np.ndarray | None:
@@ -126,11 +125,11 @@ def _drift(equations: Equations, last_step: np.ndarray) -> np.ndarray | None:
     return last_step * moving[:, None] if moving.any() else None
 
 
-def _solved_with_free_direction(
+def solved_with_free_direction(
     matrices: np.ndarray, ridge: np.ndarray, right: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Solve for `right`. Only the ridge holds a free direction, so a push of its size finds any."""
-    push = np.broadcast_to(ridge @ arbitrary_direction(right.shape[1]), right.shape)
-    solution, direction = newton.solved(matrices, np.stack([right, push], axis=2)).transpose(2, 0, 1)
+    push = np.broadcast_to(times(ridge, arbitrary_direction(right.shape[1])[None]), right.shape)
+    solution, direction = solved(matrices, np.stack([right, push], axis=2)).transpose(2, 0, 1)
     loose = np.abs(direction).max(axis=1, initial=0) > 1e-3
     return solution, direction * loose[:, None] if loose.any() else None

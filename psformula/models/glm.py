@@ -11,6 +11,7 @@ from psformula.models.families import Family
 from psformula.models.fitting import Start
 from psformula.numerics.autodiff import Traced, combination, raw
 from psformula.numerics.operators import Design, Operator
+from psformula.numerics.stacks import extended, ridge_solved
 
 
 def linear_predictor(
@@ -42,6 +43,10 @@ class GLM:
     def linear(self) -> bool:
         return self.family.linear
 
+    @property
+    def width(self) -> int:
+        return len(self.extras) + (0 if self.design is None else self.design.width)
+
     def index(self, coef: np.ndarray) -> np.ndarray:
         return linear_predictor(self.design, coef, self.extras)
 
@@ -60,14 +65,17 @@ class GLM:
 
     def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
         weights = self.weights if weights is None else weights
-        width = 0 if self.design is None else self.design.width
-        gram = np.empty((len(weights), width + len(self.extras), width + len(self.extras)))
-        if self.design is not None:
-            gram[:, :width, :width] = self.design.gram(weights)
+        gram = np.empty((len(weights), 0, 0)) if self.design is None else self.design.gram(weights)
+        return extended(gram, self.extra_rows(weights)) if self.extras else gram
+
+    def extra_rows(self, weights: np.ndarray) -> np.ndarray:
+        """The Gram matrix's rows for the extra columns."""
+        rows = np.empty((len(weights), len(self.extras), self.width))
         for k, extra in enumerate(self.extras):
-            end = width + k + 1
-            gram[:, end - 1, :end] = gram[:, :end, end - 1] = self._column_totals(weights * extra, k + 1)
-        return gram
+            totals = self._column_totals(weights * extra, k + 1)
+            end = totals.shape[1]
+            rows[:, k, :end], rows[:, :k, end - 1] = totals, totals[:, end - 1 - k : end - 1]
+        return rows
 
     def hessian(self, index: np.ndarray) -> np.ndarray:
         if self.linear:
@@ -88,13 +96,11 @@ class GLM:
     def cold_start(self) -> Start:
         """From a constant prediction, the outcome's mean, unless an offset already predicts it."""
         gram, size = self.gram(), self.weights.sum()
-        coef, level = np.zeros((1, gram.shape[1])), np.zeros((1, 1))
+        coef, level = np.zeros((1, self.width)), np.zeros((1, 1))
         if not self.from_zero:
             level = self.family.index_of(np.atleast_2d((self.weights * self.y).sum() / size))
             level = level - (0 if self.offset is None else (self.weights * self.offset).sum() / size)
-            totals = self._column_totals(self.weights * level)
-            ridge = newton.RIDGE * np.abs(gram).max() * np.eye(gram.shape[1])
-            coef = newton.solved(gram + ridge, totals[:, :, None])[:, :, 0]
+            coef = ridge_solved(gram, self._column_totals(self.weights * level), newton.RIDGE)
         index = self._shifted(level)
         steepness = (self.weights * self.family.steering(index, self.y)).sum() / size
         spread = (self.weights * self.family.residual(index + 0 * self.y, self.y) ** 2).sum() / steepness
@@ -155,15 +161,16 @@ class ExtraColumns(NamedTuple):
         if not varying:
             return cls()
         standard = cls(tuple(varying), tuple(centre), tuple(spread))
-        gram = replace(equations, extras=tuple(standard.of(equations.extras))).gram()[0]
-        known = list(range(len(gram) - len(varying)))
-        kept = []
-        for place, k in enumerate(varying, start=len(known)):
-            explained = gram[place, known] @ np.linalg.solve(gram[np.ix_(known, known)], gram[known, place])
-            if gram[place, place] - explained > 1e-11 * gram[place, place]:
-                known.append(place)
-                kept.append(k)
-        return standard._replace(kept=tuple(kept))
+        rows = replace(equations, extras=tuple(standard.of(equations.extras))).extra_rows(equations.weights)[0]
+        cross, gram = np.split(rows, [-len(varying)], axis=1)
+        left, known = gram.copy(), []
+        if equations.design is not None:
+            left -= ridge_solved(equations.design.gram(equations.weights), cross, 1e-15) @ cross.T
+        for place, k in enumerate(varying):
+            if left[place, place] > 1e-11 * gram[place, place]:
+                known.append(k)
+                left = left - np.outer(left[place], left[place]) / left[place, place]
+        return standard._replace(kept=tuple(known))
 
     def of(self, extras: Sequence[Traced]) -> list[Traced]:
         return [(extras[k] - self.centre[k]) * (1 / self.spread[k]) for k in self.kept]

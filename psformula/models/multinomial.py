@@ -8,7 +8,10 @@ import numpy as np
 import scipy
 
 from psformula.models.fitting import Start
+from psformula.models.newton import RIDGE
 from psformula.numerics.operators import Design
+from psformula.numerics.stacks import from_blocks, kron, ridge_solved
+from psformula.numerics.wide import WideDesign
 
 FLOOR = 1e-130
 FEW_LEVELS = 4
@@ -48,7 +51,7 @@ class Multinomial:
         return self.design.transposed_times(weighted.reshape(-1, self.design.n)).reshape(len(weighted), -1)
 
     def hessian(self, index: np.ndarray) -> np.ndarray:
-        if self.symmetric and index.shape[1] > FEW_LEVELS:
+        if self.symmetric and index.shape[1] > FEW_LEVELS and not isinstance(self.design, WideDesign):
             chances = np.broadcast_to(softmax(index)[:, 1:], (len(self.weights), *index.shape[1:]))
             return np.array(list(map(self._hessian_by_products, chances, self.weights)))
         slope, levels = self.slopes(softmax(index)), range(index.shape[1])
@@ -57,7 +60,7 @@ class Multinomial:
             for k in levels:
                 known = self.symmetric and k < j
                 blocks[j][k] = blocks[k][j] if known else self.design.gram(self.weights * slope(j, k))
-        return np.block(blocks)
+        return from_blocks(blocks)
 
     exact_hessian = hessian
 
@@ -70,18 +73,18 @@ class Multinomial:
         return hessian
 
     def gram(self) -> np.ndarray:
-        return np.kron(np.eye(len(self.observed) - 1), self.design.gram(self.weights))
+        return kron(np.eye(len(self.observed) - 1), self.design.gram(self.weights))
 
     def take(self, replicates: np.ndarray) -> Self:
         return replace(self, weights=self.weights[replicates])
 
     def cold_start(self) -> Start:
-        gram, size = self.design.gram(self.weights)[0], self.weights.sum()
+        gram, size = self.design.gram(self.weights), self.weights.sum()
         share = self.observed @ self.weights[0] / size
-        constant = np.linalg.solve(gram, self.design.transposed_times(self.weights)[0])
+        constant = ridge_solved(gram, self.design.transposed_times(self.weights), RIDGE)[0]
         coef = np.kron(np.log(share[1:] / share[0]), constant)[None]
         curvature = np.diag(share[1:]) - np.outer(share[1:], share[1:])
-        return Start(coef, np.kron(curvature, gram)[None], size)
+        return Start(coef, kron(curvature, gram), size)
 
     def linearised(self, coef: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The residuals, of shape (K - 1, n), and how much a move of the log odds takes from them."""

@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from psformula.numerics.stacks import invert, times
+
 # Sizes are Newton decrements, as a share of the deviance at the cold start.
 FULL_DATA_TOLERANCE, REPLICATE_TOLERANCE, FRESH_TOLERANCE = 1e-18, 1e-13, 1e-12
 RIDGE = 1e-13
@@ -36,22 +38,8 @@ class Solution(NamedTuple):
     gave_up_at: np.ndarray | None = None
 
 
-def solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The solution of each linear system, or NaN for a singular one."""
-    try:
-        return np.linalg.solve(matrices, right)
-    except np.linalg.LinAlgError:
-        if len(matrices) == 1:
-            return np.full(right.shape, np.nan)
-        return np.concatenate([solved(a[None], b[None]) for a, b in zip(matrices, right, strict=True)])
-
-
-def invert(matrices: np.ndarray) -> np.ndarray:
-    return solved(matrices, np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape))
-
-
 def _newton_step(inverse: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    step = score @ inverse[0].T if len(inverse) == 1 else (inverse @ score[:, :, None])[:, :, 0]
+    step = times(inverse, score)
     return step, np.abs(np.vecdot(step, score))
 
 
@@ -72,7 +60,7 @@ def solve(
     index = problem.index(start)
     step, size = _newton_step(inverse, problem.score(index))
     coef, active = np.broadcast_to(start, step.shape), np.arange(len(step))
-    found = Solution(np.full(step.shape, np.nan), np.zeros(step.shape), np.zeros((len(step), *inverse.shape[1:])))
+    found = Solution(np.full(step.shape, np.nan), np.zeros(step.shape), np.repeat(inverse[:1], len(step), axis=0))
     fresh = np.zeros(len(step), dtype=bool)
     slow_ratio = 0.01 if step.shape[1] <= 40 else 0.5 if warm and step.shape[1] >= WIDE else 0.05
     for _ in range(MOST_STEPS):

@@ -5,10 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 
 CHUNK_CELLS = 1 << 15
 MOST_PRODUCT_CELLS = 1 << 24
 MANY_COLUMNS = 48
+#: From so many on, the matrices that have a row or a column for each category are sparse.
+VERY_MANY_CATEGORIES = 200
 
 
 def chunks(columns: int, rows: int) -> list[slice]:
@@ -47,6 +50,10 @@ class Block:
         place = np.empty((len(self.matrix),) * 2, dtype=int)
         place[first, second] = place[second, first] = np.arange(len(first))
         return self.matrix[first] * self.matrix[second], place
+
+    def root(self, n: int) -> Any:
+        """A matrix whose Gram matrix is that of these rows, over `n`."""
+        return _root(self.plain_gram / n)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """X'WX for each row of `weights`: one product with the rows' outer products, if those are small."""
@@ -90,17 +97,36 @@ class BlockWithFactor(Block):
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         return np.hstack([self.dense.transposed_times(values), self._by_category(values)])
 
-    @cached_property
-    def plain_gram(self) -> np.ndarray:
-        return self.gram(np.ones((1, self.n)))[0]
+    def gram_parts(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each row of `weights`: the dense columns' Gram matrix, their products with the rest, and its diagonal."""
+        cross = np.empty((len(weights), self.dense.width, len(self.scales)))
+        for k, column in enumerate(self.dense.matrix):
+            cross[:, k] = self._by_category(weights * column)
+        return self.dense.gram(weights), cross, self._by_category(weights) * self.scales
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        grams, first = np.zeros((len(weights), self.width, self.width)), self.dense.width
-        grams[:, :first, :first], categories = self.dense.gram(weights), np.arange(first, self.width)
-        grams[:, categories, categories] = self._by_category(weights) * self.scales
-        for k, column in enumerate(self.dense.matrix):
-            grams[:, k, first:] = grams[:, first:, k] = self._by_category(weights * column)
-        return grams
+        corner, cross, diagonal = self.gram_parts(weights)
+        return np.block([[corner, cross], [cross.swapaxes(1, 2), diagonal[:, None] * np.eye(len(self.scales))]])
+
+    def root(self, n: int) -> Any:
+        (corner,), (cross,), (diagonal,) = (part / n for part in self.gram_parts(np.ones((1, self.n))))
+        roots = np.sqrt(diagonal)
+        cross = cross / np.where(roots > 0, roots, 1)
+        return _arrow(_root(corner - cross @ cross.T), cross.T, roots)
+
+
+def _root(gram: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(gram)
+    return np.sqrt(np.where(values > 1e-13, values, 0))[:, None] * vectors.T
+
+
+def _arrow(corner: np.ndarray, below: np.ndarray, diagonal: np.ndarray) -> Any:
+    """With a `diagonal` for the categories to the right of what is `below` the corner; sparse if they are very many."""
+    if len(diagonal) < VERY_MANY_CATEGORIES:
+        return np.block([[corner, np.zeros((len(corner), len(diagonal)))], [below, np.diag(diagonal)]])
+    left = scipy.sparse.csc_array(np.vstack([corner, below]))
+    right = scipy.sparse.diags_array(diagonal, offsets=-len(corner), shape=(left.shape[0], len(diagonal)))
+    return scipy.sparse.hstack([left, right], format="csc")
 
 
 def _whitened(matrix: np.ndarray, least_spread: np.ndarray) -> tuple[Block, np.ndarray]:
@@ -133,15 +159,21 @@ class Basis:
 
     def __init__(self, matrix: np.ndarray, arms: Sequence[slice], codes: np.ndarray | None = None) -> None:
         self.n, centre = matrix.shape[1], matrix.mean(axis=1)
-        centre[0] = 0
+        self.category_count, centre[0] = 0 if codes is None else int(codes.max()) + 1, 0
         matrix -= centre[:, None]
         if codes is None:
             self.whole, self.loadings = _whitened(matrix, 1e-14 * np.abs(centre))
+            self.loadings += np.outer(self.loadings[:, 0], centre)
         else:
             self._take_out(matrix, codes, centre)
-        self.loadings[:, : len(centre)] += np.outer(self.loadings[:, 0], centre)
         self.arms = [self.whole.rows(arm) for arm in arms] if len(arms) > 1 else [self.whole]
-        self.whole.plain_gram = np.sum([arm.plain_gram for arm in self.arms], axis=0)
+        if codes is None:
+            self.whole.plain_gram = np.sum([arm.plain_gram for arm in self.arms], axis=0)
+
+    def categories_of(self, columns: np.ndarray) -> np.ndarray:
+        """Which category each of these original columns marks, if the categories are very many; else -1."""
+        first = self.loadings.shape[1] - self.category_count * (self.category_count >= VERY_MANY_CATEGORIES)
+        return np.maximum(columns - first, -1)
 
     def _take_out(self, matrix: np.ndarray, codes: np.ndarray, centre: np.ndarray) -> None:
         """What varies within the categories is orthogonal to their indicators."""
@@ -152,12 +184,4 @@ class Basis:
         dense, within = _whitened(matrix, 1e-12 * sizes)
         roots = np.sqrt(counts / self.n)
         self.whole = BlockWithFactor(dense, codes, 1 / roots)
-        self.loadings = np.block([[within, np.zeros((len(within), len(roots)))], [(means * roots).T, np.diag(roots)]])
-
-    def arm_roots(self) -> list[np.ndarray]:
-        """For each arm, a matrix whose Gram matrix is that of the arm's rows, over n."""
-        roots = []
-        for arm in self.arms:
-            values, vectors = np.linalg.eigh(arm.plain_gram / self.n)
-            roots.append(np.sqrt(np.where(values > 1e-13, values, 0))[:, None] * vectors.T)
-        return roots
+        self.loadings = _arrow(within, ((means + centre[:, None]) * roots).T, roots)

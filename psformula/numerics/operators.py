@@ -30,11 +30,16 @@ class Whitening(NamedTuple):
     null: np.ndarray | None
 
 
-def whiten(root: np.ndarray, sizes: np.ndarray) -> Whitening:
-    """Drop, in order and as R does, each column of `root` that earlier ones explain."""
-    count, first = root.shape[1], root[:, :1] / (np.linalg.norm(root[:, :1]) or 1)
+def least_lengths(root: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """What must be left of each column for it not to be redundant."""
+    first = root[:, :1] / (np.linalg.norm(root[:, :1]) or 1)
     spreads = np.linalg.norm(root - first @ (first.T @ root), axis=0)  # About the first, usually the constant.
-    least = np.maximum(REDUNDANT * spreads, ROUNDING * sizes)
+    return np.maximum(REDUNDANT * spreads, ROUNDING * sizes)
+
+
+def whiten(root: np.ndarray, sizes: np.ndarray, least: np.ndarray | None = None) -> Whitening:
+    """Drop, in order and as R does, each column of `root` of which earlier ones leave no more than `least`."""
+    count, least = root.shape[1], least_lengths(root, sizes) if least is None else least
     kept, found = np.zeros(count, dtype=bool), np.empty((min(root.shape), len(root)))
     triangle = np.linalg.qr(root, mode="r")
     if len(triangle) == count and (np.abs(np.diag(triangle)) > least).all():
@@ -48,9 +53,15 @@ def whiten(root: np.ndarray, sizes: np.ndarray) -> Whitening:
             found[rank], kept[k], rank = column / length, True, rank + 1
     transform = np.zeros((count, rank))
     transform[kept] = np.linalg.inv(np.triu(found[:rank] @ root[:, kept]))
-    null = np.where(kept, 0, arbitrary_direction(count) / np.where(sizes > 0, sizes, 1))
-    null -= transform @ (found[:rank] @ (root @ null))
-    return Whitening(transform, kept, null[:, None])
+    return Whitening(transform, kept, null_direction(root, sizes, kept, transform))
+
+
+def null_direction(root: np.ndarray, sizes: np.ndarray, kept: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    null = np.where(kept, 0, arbitrary_direction(len(kept)) / np.where(sizes > 0, sizes, 1))
+    found = root @ transform
+    for _ in range(2):
+        null -= transform @ ((root @ null) @ found)
+    return null[:, None]
 
 
 def arbitrary_direction(size: int) -> np.ndarray:
@@ -60,6 +71,9 @@ def arbitrary_direction(size: int) -> np.ndarray:
 
 class Operator:
     """A matrix of shape (n, p), known by its products."""
+
+    n: int
+    width: int
 
     def times(self, coef: np.ndarray) -> np.ndarray:
         """(R, p) to (R, n)."""
@@ -74,6 +88,12 @@ class Operator:
 
     def transposed_dot(self, values: Traced) -> Traced:
         return attach(self.transposed_times(raw(values)), (values, self.times))
+
+    def columns(self) -> np.ndarray:
+        """The whole matrix, of shape (p, n), for the few uses that need it written out."""
+        limits.WRITTEN_OUT.check(self.width)
+        limits.CELLS.check(self.width * self.n, "This estimator")
+        return self.times(np.eye(self.width))
 
 
 class Design(Operator):
@@ -108,10 +128,9 @@ class Design(Operator):
         """The matrix itself, a few rows at a time: which rows, and their columns, of shape (p, rows)."""
         return ((rows, block.times(mix.T)) for rows, block, mix in self.runs())
 
-    def columns(self) -> np.ndarray:
-        """The whole matrix, of shape (p, n), for the few uses that need it written out."""
-        limits.CELLS.check(self.width * self.n, "This estimator")
-        return self.times(np.eye(self.width))
+    def squared_lengths(self) -> np.ndarray:
+        """Of each row."""
+        return np.concatenate([np.square(columns).sum(axis=0) for _, columns in self.column_runs()])
 
     def take(self, replicates: np.ndarray) -> "Design":
         """The design of some replicates."""
@@ -122,7 +141,7 @@ class Sum(Operator):
     """The sum of operators on the same rows."""
 
     def __init__(self, parts: Sequence[Operator]) -> None:
-        self.parts = parts
+        self.parts, self.n, self.width = parts, parts[0].n, parts[0].width
 
     def times(self, coef: np.ndarray) -> np.ndarray:
         result = self.parts[0].times(coef)

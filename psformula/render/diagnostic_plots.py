@@ -8,6 +8,7 @@ import pandas as pd
 from psformula.render.canvas import axes, legend, plain, rows_axes, style, with_fonts
 
 BINS = 40
+MOST_LINES = 150
 #: An estimator's name, and its weights in each group.
 After = tuple[str, dict[str, np.ndarray]] | None
 
@@ -17,6 +18,9 @@ def love(values: pd.DataFrame, label: str, limit: float, ax: Any) -> Any:
     """`values` has a row for each covariate and a column for each weighting, the unadjusted first."""
     if values.empty:
         return axes(ax)
+    if len(values) > MOST_LINES:
+        label += f", for the {MOST_LINES} largest of {len(values):,}"
+        values = values.iloc[np.argsort(-values.abs().max(axis=1).to_numpy(), kind="stable")[:MOST_LINES]]
     values = values.iloc[np.argsort(-values.iloc[:, 0].abs().to_numpy(), kind="stable")]
     ax = rows_axes(ax, list(values.index), 0.22)
     ax.axvspan(-limit, limit, color="0.93", zorder=0)

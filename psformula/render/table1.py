@@ -26,7 +26,8 @@ def _grid(found: Characteristics, table: pd.DataFrame, caption: str, labels: Lab
     measure, arms = statistics_for(exposure).measure, len(exposure.arms)
     headers, rows = [""], list[list[str]]()
     for name, of_variable in table.groupby("variable", sort=False):
-        lines = [list(line.itertuples()) for _, line in of_variable.groupby("category", sort=False, dropna=False)]
+        records, by_category = list(of_variable.itertuples()), of_variable.groupby("category", sort=False, dropna=False)
+        lines = [[records[k] for k in places] for places in sorted(by_category.indices.values(), key=min)]
         rows += [[labels.term(str(name))]] * (len(lines) > 1)
         for cells in lines:
             title = f"  {labels.category(str(name), cells[0].category)}" if len(lines) > 1 else _title(cells[0], labels)

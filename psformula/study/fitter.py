@@ -12,6 +12,7 @@ from psformula.models.families import Family
 from psformula.models.fitting import Equations, Fit
 from psformula.models.glm import GLM, ExtraColumns, plain
 from psformula.numerics.autodiff import Traced, raw
+from psformula.numerics.stacks import largest
 from psformula.study.regressors import Regressors
 
 #: What has been computed from the full data, of one study or of one of its outcomes.
@@ -47,7 +48,7 @@ class Fitter:
         fit, own = self.store[key]
         if own.shape != fingerprint.shape or not np.allclose(own, fingerprint, 1e-9, 1e-6, equal_nan=True):
             raise RuntimeError(f"The fit stored under {key!r} has other inputs. Give each fit a key of its own.")
-        if not (np.isfinite(fit.coef).all() and np.isfinite(fit.inverse).all()):
+        if not (np.isfinite(fit.coef).all() and np.isfinite(largest(fit.inverse)).all()):
             raise failure(fit)
         return self._linked(fit, equations, inputs)
 

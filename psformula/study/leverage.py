@@ -13,6 +13,8 @@ import numpy as np
 
 from psformula.models.fitting import Fit
 from psformula.numerics.autodiff import Traced, attach, attach_jointly, raw
+from psformula.numerics.bordered import BorderedInverse
+from psformula.numerics.stacks import is_bordered
 from psformula.study.fitter import Fitter, Store
 from psformula.study.sampling import Sampling
 
@@ -55,7 +57,8 @@ class Leverage:
         """Its `own_pull`, added to a row's own linear predictor, takes that row's unit out of the prediction."""
         coef, weights, sampling = raw(fit.coef), equations.weights, self.sampling
         residuals, curvature = equations.linearised(coef)
-        pull = self._pull(equations, fit.inverse[0], weights * residuals)
+        find_pull = self._pull_by_category if is_bordered(fit.inverse) else self._pull
+        pull = find_pull(equations, fit.inverse[0], weights * residuals)
         along = np.array([(weights * terms * pull).sum(axis=0) for terms in (curvature(pull), residuals)])
         pull = _restored(pull, np.divide(*sampling.own_totals(along)))
         hidden = weights * curvature(pull) / sampling.weights
@@ -76,6 +79,16 @@ class Leverage:
         pull = np.empty(residuals.shape)
         for (rows, columns), step in zip(equations.column_runs(), steps, strict=True):
             pull[:, rows] = (step.reshape(len(pull), *columns.shape) * columns).sum(axis=1)
+        return pull
+
+    def _pull_by_category(self, equations: Any, inverse: BorderedInverse, residuals: np.ndarray) -> np.ndarray:
+        """The same, one rank of the inverse at a time. Its blocks join a row to its unit's part of its category."""
+        slots, categories, pull = inverse.layout.slots, equations.design.categories, np.zeros(residuals.shape)
+        within = inverse.layout.blocks_times(inverse.blocks, slots).T, slots.T, categories
+        for lefts, rights, groups in (within, (inverse.left.T, inverse.right, None)):
+            for pair in zip(lefts, rights, strict=True):
+                left, right = equations.index(np.array(pair)).reshape(2, *residuals.shape)
+                pull += left * self.sampling.own_totals((right * residuals).sum(axis=0, keepdims=True), groups)
         return pull
 
 

@@ -139,7 +139,7 @@ class MultinomialModel(LevelModel):
     def response(self, study: Study) -> np.ndarray:
         """Each level's indicator, of shape (K, n)."""
         regressors, levels = study.propensity, len(study.exposure.levels)
-        limits.COLUMNS.check(regressors.observed.width * (levels - 1), "The propensity model")
+        regressors.check_size(levels - 1, "The propensity model")
         require(regressors.offset is None, "offset", "offset()", "none in the model of several levels")
         limits.CELLS.check(study.n * levels * 10, "The propensity model")
         return np.equal.outer(range(levels), study.exposure.codes) * 1.0

@@ -35,7 +35,7 @@ class Population(NamedTuple):
             )
             raise PsformulaError(
                 f"The outcome model cannot predict {counted(int((undetermined * weights > 0).sum()))} at {where}.",
-                f"The data does not determine {listing(regressors.redundant, 4, quote=False)}.",
+                f"The data does not determine {listing(regressors.redundant, 4, quote=False) or 'all its terms'}.",
                 "Write an outcome formula with fewer interactions, or merge rare categories.",
             )
         return coef

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from psformula import limits
 from psformula.data.cleaning import require_finite
 from psformula.errors import PsformulaError, counted, label_of, listing
 from psformula.formula.columns import Column, Encoder, Part
@@ -16,6 +17,7 @@ from psformula.notes import Note
 from psformula.numerics.autodiff import Traced
 from psformula.numerics.basis import Basis, Block
 from psformula.numerics.operators import Design, Operator, Sum, whiten
+from psformula.numerics.wide import WideDesign, dense, lengths, scaled, whiten_by_category
 from psformula.study.exposure import Exposure, Point, Setting, Shift
 
 # A basis column: a product of parts, with the exposure set to a level if those parts read it.
@@ -75,25 +77,55 @@ class Regressors:
     def __init__(self, bases: Bases, columns: Sequence[Column], offset: np.ndarray | None = None) -> None:
         self.encoder, self.exposure = bases.encoder, bases.exposure
         self.columns, self.offset = columns, offset
-        self.encoder.check_size(len(columns), stored=False)
+        limits.ALL_COLUMNS.check(len(columns), "The model")
         self._constants: dict[tuple[tuple[Part, ...], Point], float] = {}
         self._views: dict[tuple[Point, bool], Operator] = {}
         self.by_level = self.exposure.has_arm_models and any(column.uses_exposure for column in columns)
         levels = range(len(self.exposure.arms)) if self.by_level else [None]
         factored = [[self._factored(column, level) for column in columns] for level in levels]
         places, self.basis = bases.holding([key for row in factored for key, scale in row if scale])
+        self.bases, loadings = bases, self.basis.loadings
+        chosen = np.array([[places.get(key, 0) for key, _ in row] for row in factored], dtype=int)
+        #: Each column's category, if it lies within one of a very large factor; else -1.
+        self.categories = self.basis.categories_of(chosen.max(axis=0))
+        self.others = np.flatnonzero(self.categories < 0)
+        self.check_size(1, "The model")
         self.mixes = [
-            self.basis.loadings[:, [places.get(key, 0) for key, _ in row]] * [scale for _, scale in row]
-            for row in factored
+            scaled(loadings[:, own], [scale for _, scale in row]) for own, row in zip(chosen, factored, strict=True)
         ]
-        root = self.mixes[0]
-        if self.by_level:
-            root = np.vstack([r @ mix for r, mix in zip(self.basis.arm_roots(), self.mixes, strict=True)])
-        self.sizes = np.max([np.linalg.norm(mix, axis=0) for mix in self.mixes], axis=0)
-        self.transform, self.kept, self._null = whiten(root, self.sizes)
+        self.sizes = np.max([lengths(mix) for mix in self.mixes], axis=0)
+        self._whiten()
         runs = self.basis.arms if self.by_level else [self.basis.whole]
-        self.observed = Design([(r, mix @ self.transform) for r, mix in zip(runs, self.mixes, strict=True)])
+        self.observed = self._design([(r, mix @ self.transform) for r, mix in zip(runs, self.mixes, strict=True)])
         self.has_intercept = any(not column.parts for column in columns)
+
+    def check_size(self, copies: int, context: str) -> None:
+        """Of a model with so many `copies` of these columns."""
+        others = copies * len(self.others)
+        limits.COLUMNS.check(others, context)
+        limits.BORDER.check(others * (copies * len(self.columns) - others), context)
+
+    def _whiten(self) -> None:
+        roots, self._layout = self.mixes, None
+        if self.by_level:
+            roots = [arm.root(self.basis.n) @ mix for arm, mix in zip(self.basis.arms, self.mixes, strict=True)]
+        if len(self.others) < len(self.columns):
+            whitening, self._layout = whiten_by_category(roots, self.sizes, self.categories, self.basis.category_count)
+        else:
+            whitening = whiten(np.vstack(list(map(dense, roots))), self.sizes)
+        self.transform, self.kept, self._null = whitening
+
+    def _design(self, blocks: Sequence[tuple[Block, np.ndarray]]) -> Design:
+        return Design(blocks) if self._layout is None else WideDesign(blocks, self._layout)
+
+    def in_arm(self, level: int) -> Design:
+        """The observed design's rows at one level."""
+        return self._design([(self.basis.arms[level], self.mixes[level * self.by_level] @ self.transform)])
+
+    def transform_of(self, columns: Any) -> np.ndarray:
+        """From whitened coefficients to those of some `columns`, written out."""
+        limits.WRITTEN_OUT.check(self.observed.width)
+        return dense(self.transform[np.flatnonzero(columns)])
 
     @staticmethod
     def _split(column: Column) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
@@ -222,5 +254,6 @@ class Regressors:
 
     def matrix(self) -> np.ndarray:
         """The observed columns as the formula defines them, less the redundant ones; one row for each."""
+        limits.WRITTEN_OUT.check(len(self.kept_columns))
         self.encoder.check_size(len(self.kept_columns))
         return self._rows([self.encoder.product(column.parts) for column in self.kept_columns]).matrix

@@ -10,6 +10,7 @@ from psformula.errors import PsformulaError, listing
 from psformula.formula.columns import Column, Encoder
 from psformula.numerics.basis import Basis
 from psformula.numerics.operators import whiten
+from psformula.numerics.wide import lengths
 from psformula.study.regressors import Regressors
 
 #: Values are far from zero if their size is this many times their range.
@@ -23,12 +24,15 @@ MOST_CANCELLATION = 1e8
 def check_nothing_lost(regressors: Regressors) -> None:
     """Rebuild the design with its distant columns moved to between 1 and 2, where no power loses digits."""
     encoder, columns = regressors.encoder, regressors.columns
-    cancellation = np.linalg.norm(regressors.transform, axis=1) * regressors.sizes
+    cancellation = lengths(regressors.transform, axis=1) * regressors.sizes
     blurred = np.array([column.uses_exposure and not regressors.by_level for column in columns])
     blurred &= cancellation > MOST_CANCELLATION
     suspects = [column for column, doubt in zip(columns, ~regressors.kept | blurred, strict=True) if doubt]
     moved = _moved_near_zero(encoder, suspects)
     if not moved:
+        return
+    if len(regressors.others) < len(columns):  # A very large factor is not written out: check the rest without it.
+        check_nothing_lost(Regressors(regressors.bases, [columns[k] for k in regressors.others.tolist()]))
         return
     encoder.check_size(len(columns))
     matrix = np.array([np.ones(encoder.n), *(_rebuilt(encoder, column, moved) for column in columns)])

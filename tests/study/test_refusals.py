@@ -173,9 +173,9 @@ data = pd.DataFrame(rng.normal(size=(400_000, 25))).add_prefix("x")
 data = data.assign(t=data.index % 2, many=data.index % 5000, some=data.index % 1500)
 names = [f"x{k}" for k in range(1, 25)]
 for propensity, outcome, options in [
-    ("t ~ factor(many)", "x0 ~ t", {}),
+    ("t ~ factor(many) + factor(some)", "x0 ~ t", {}),
     ("t ~ x1:factor(some)", "x0 ~ t", {}),
-    ("t ~ x1", "x0 ~ t * factor(many)", {"estimators": "regression"}),
+    ("t ~ x1", "x0 ~ t + x2 * factor(many)", {"estimators": "regression"}),
     ("t ~ " + "*".join(names), "x0 ~ t", {}),
     ("t ~ (" + "+".join(names) + ")^9", "x0 ~ t", {}),
     ("t ~ C(x1, contr.sum)", "x0 ~ t", {}),

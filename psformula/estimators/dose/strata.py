@@ -15,6 +15,7 @@ from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, attach, raw, sum_along, total
 from psformula.numerics.operators import Operator, Stacked
 from psformula.numerics.ranking import merged, quantile_strata
+from psformula.numerics.stacks import written_out
 from psformula.study.exposure import Point
 from psformula.study.stage import Stage, per_outcome
 
@@ -100,11 +101,11 @@ def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> 
     """Fit with the weights `within`, and average each stratum's predictions for its own rows by `shares`."""
     family, model, pooled = stage.outcome.family, stage.outcome.models.written, _pooled_fit(stage)
     count = int(strata.max()) + 1
-    start = pooled.start._replace(hessian=pooled.start.hessian / count, scale=pooled.start.scale / count)
+    start = pooled.start._replace(hessian=written_out(pooled.start.hessian) / count, scale=pooled.start.scale / count)
     size, fitted = total(shares), []
 
     def stacked(design: Operator, rows: np.ndarray) -> Stacked:
-        return Stacked(design.times(np.eye(model.observed.width))[:, rows].transpose(1, 0, 2))
+        return Stacked(design.columns()[:, rows].transpose(1, 0, 2))
 
     for rows, present in _padded(strata):
         weights, offset = _gathered(within, rows, present), None if model.offset is None else model.offset[rows]

@@ -13,6 +13,7 @@ from psformula.models.glm import plain
 from psformula.models.scores import effective_size
 from psformula.notes import Note
 from psformula.numerics.neighbours import Neighbours, nearest
+from psformula.numerics.stacks import ridge_solved
 from psformula.study.stage import Stage
 
 # On thin data, an arm with fewer effective rows than this calls for Student's t.
@@ -137,8 +138,6 @@ def _effect_slope(stage: Stage, y: np.ndarray, means: np.ndarray, score_slope: n
     untreated, treated = (p[0] for p in stage.score.probabilities)
     variance, focal_score = plain(untreated * treated), (untreated, treated)[focal or 0]
     without_effect = y - (means[focal] - means[1 - (focal or 0)]) * in_focal
-    coef = np.linalg.lstsq(
-        design.gram(variance)[0], design.transposed_times(variance * without_effect)[0], rcond=1e-10
-    )[0]
-    residual = without_effect - design.times(coef[None])[0]
+    coef = ridge_solved(design.gram(variance), design.transposed_times(variance * without_effect), 1e-12)
+    residual = without_effect - design.times(coef)[0]
     return design.transposed_times(score_slope / variance * (in_focal - focal_score) * residual)[0]

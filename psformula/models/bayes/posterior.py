@@ -117,7 +117,7 @@ class NormalExposure:
         self, outcome: OutcomePosterior, length: int, thin: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Gibbs sampling of both models' coefficients, on sufficient statistics."""
-        across = outcome.design.transposed_times(self.design.times(np.eye(len(self.best))))
+        across = outcome.design.transposed_times(self.design.columns())
         with_outcome = self.design.transposed_times(outcome.y[None])[0]
 
         def moments(coef: np.ndarray) -> Moments:

@@ -10,6 +10,7 @@ from psformula.models import newton
 from psformula.models.multinomial import Multinomial, softmax
 from psformula.numerics.basis import Block
 from psformula.numerics.operators import Design
+from psformula.numerics.stacks import invert
 
 SWEEPS, DONORS = 10, 5
 #: Added to the diagonal of X'X for standardised columns, as a share of the rows, so that copies of a column do no harm.
@@ -109,7 +110,7 @@ class _Logit(_Imputer):
         start = np.zeros((1, (self.categories - 1) * len(x_known))) if self.coef is None else self.coef
         ridge = RIDGE * np.eye(start.shape[1])[None]
         information = equations.hessian(equations.index(start)) + ridge if self.coef is None else self.information
-        solved = newton.solve(equations, start, newton.invert(information), ridge, TOLERANCE, len(self.y)).coef
+        solved = newton.solve(equations, start, invert(information), ridge, TOLERANCE, len(self.y)).coef
         self.coef = solved if np.isfinite(solved).all() else start
         self.information: np.ndarray = equations.hessian(equations.index(self.coef)) + ridge
         drawn = (self.coef[0] + _normal_draw(self.information[0], rng)).reshape(self.categories - 1, -1)
