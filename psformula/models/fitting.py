@@ -12,6 +12,8 @@ from psformula.numerics.autodiff import Traced, attach_jointly
 from psformula.numerics.operators import arbitrary_direction
 from psformula.numerics.stacks import hold_on_null, invert, largest, solved, times, transposed
 
+MOST_CONDITION = 1e7
+
 
 class Start(NamedTuple):
     """A cold start, with a guess at the Hessian there and the size of the deviance."""
@@ -46,6 +48,19 @@ class Fit:
     find_free: Callable[[], np.ndarray | None] | None = None
     #: Zeros to add to each row's own linear predictor, whose derivative corrects for leverage.
     own_pull: Traced = None
+    #: Kept only where it is so nearly singular that its `inverse` has lost most of its digits.
+    hessian: np.ndarray | None = None
+
+    def with_hessian(self, hessian: np.ndarray) -> "Fit":
+        inverse = invert(hessian)
+        is_sound = (largest(hessian) * largest(inverse) < MOST_CONDITION).all()
+        return replace(self, inverse=inverse, hessian=None if is_sound else hessian)
+
+    def times_inverse(self, vectors: np.ndarray) -> np.ndarray:
+        """Each replicate's row of `vectors` times its inverse Hessian."""
+        if self.hessian is None:
+            return times(transposed(self.inverse), vectors)
+        return solved(transposed(self.hessian), vectors[:, :, None])[:, :, 0]
 
     @property
     def free(self) -> np.ndarray | None:
@@ -54,9 +69,9 @@ class Fit:
 
     def linked(self, equations: Equations, inputs: Sequence[Traced]) -> "Fit":
         """The same fit, as a function of the traced `inputs` of its equations."""
-        coef, inverse = self.coef, self.inverse
+        coef = self.coef
         through = cache(lambda: equations.pullback(coef))
-        linked = attach_jointly(coef, inputs, lambda g, wanted: through()(times(transposed(inverse), g), wanted))
+        linked = attach_jointly(coef, inputs, lambda g, wanted: through()(self.times_inverse(g), wanted))
         return replace(self, coef=linked)
 
 
@@ -71,7 +86,8 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         index = equations.index(full.coef)
         hessian = equations.hessian(index) + ridge
         step, free = solved_with_free_direction(hessian, ridge, equations.score(index))
-        return Fit(full.coef + step, invert(hessian) if differentiable else full.inverse, start, None, lambda: free)
+        stepped = Fit(full.coef + step, full.inverse, start, None, lambda: free)
+        return stepped.with_hessian(hessian) if differentiable else stepped
     tolerance = newton.FULL_DATA_TOLERANCE if full is None else newton.REPLICATE_TOLERANCE
     # A solution at infinity is no place to start: every replicate would seem to have converged there.
     if full is not None and full.drift is None and not differentiable:
@@ -83,9 +99,6 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         return Fit(found.coef, found.inverse, start, None, None if free is None else partial(np.asarray, free))
     if full is None and found.gave_up_at is not None and len(found.coef) == 1:
         return Fit(found.coef, found.inverse, start, drift=found.gave_up_at)
-    inverse = found.inverse
-    if full is None or differentiable:
-        inverse = invert(equations.exact_hessian(equations.index(found.coef)) + ridge)
 
     @cache
     def find_free() -> np.ndarray | None:
@@ -94,11 +107,13 @@ def fit(equations: Equations, full: Fit | None = None, differentiable: bool = Fa
         scaled = ridge * (largest(gram).max() / largest(start.hessian).max())
         return solved_with_free_direction(gram + scaled, scaled, found.last_step)[1]
 
-    drift = _drift(equations, found.last_step)
+    result = Fit(found.coef, found.inverse, start, _drift(equations, found.last_step))
+    if full is None or differentiable:
+        result = result.with_hessian(equations.exact_hessian(equations.index(found.coef)) + ridge)
     if hold is not None:
-        return Fit(found.coef, inverse, start, drift, partial(np.asarray, free))
+        return replace(result, find_free=partial(np.asarray, free))
     may_be_free = full is not None and (differentiable or (equations.weights == 0).any())
-    return Fit(found.coef, inverse, start, drift, find_free if may_be_free else None)
+    return replace(result, find_free=find_free) if may_be_free else result
 
 
 def _cold_start(equations: Equations) -> tuple[Start, np.ndarray | None, np.ndarray | None]:

@@ -64,7 +64,7 @@ class Leverage:
         hidden = weights * curvature(pull) / sampling.weights
 
         def by_weight(g: np.ndarray) -> np.ndarray:
-            return (hidden * equations.index(g @ fit.inverse[0]).reshape(hidden.shape)).sum(axis=0, keepdims=True)
+            return (hidden * equations.index(fit.times_inverse(g)).reshape(hidden.shape)).sum(axis=0, keepdims=True)
 
         own = attach_jointly(0 * pull, [self.root], lambda g, _: [-(g * pull).sum(axis=0) / sampling.weights])
         return replace(fit, coef=attach(coef, (fit.coef, lambda g: g), (self.root, by_weight)), own_pull=own)

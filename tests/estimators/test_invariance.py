@@ -127,3 +127,12 @@ def test_extreme_units_give_the_same_answer_or_a_refusal(data, z, column, sign):
     assert_same(in_units(10.0 ** (sign * 58)), in_units(1), 1e-6)
     with refused(f"values of {column} are too"):
         in_units(10.0 ** (sign * 200))
+
+
+@pytest.mark.parametrize("estimator", ["regression", "stratification"])
+def test_the_error_of_a_slope_under_separation_is_not_rounding_noise(estimator):
+    data = cohort(400, 3).assign(h=lambda d: d["site"] % 30)
+    data.loc[data["h"] < 3, "event"] = 0
+    recoded = data.assign(h=29 - data["h"]).iloc[::-1]
+    found = [fit(rows, "dose ~ x", "event ~ dose + x + factor(h)", estimators=estimator) for rows in (data, recoded)]
+    assert_same(*found, rtol=1e-3)
