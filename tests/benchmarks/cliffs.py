@@ -3,7 +3,6 @@
 python tests/benchmarks/cliffs.py
 """
 
-import time
 import warnings
 from functools import partial
 
@@ -40,13 +39,9 @@ def factors():
         Problem(100_000, 10).tidy,
         8,
     )
-    for count in (900, 5000):
-        work, started = f"the same with {count:,} levels, on a million rows", time.perf_counter()
-        try:
-            size = peak(Problem(1_000_000, 10, count).tidy) / 1e9
-            yield line(work, f"{size:.1f} GB, {duration(time.perf_counter() - started)}", size, 4, " GB")
-        except psf.PsformulaError as error:
-            yield line(work, f"refused: {error.args[0]}", np.inf, 4, " GB")
+    largest = Problem(1_000_000, 10, 5000).tidy
+    size, seconds = peak(largest) / 1e9, timed(largest, 0, 1)[0]
+    yield line("the same with 5,000 levels, on a million rows", f"{size:.1f} GB, {duration(seconds)}", size, 4, " GB")
 
 
 def levels():
@@ -71,9 +66,8 @@ def resampling():
 
 
 def kernel():
-    seconds = timed(partial(Problem(30_000, 20).tidy, estimators=psf.Matching(kernel="epanechnikov"), draws=200), 0, 1)[
-        0
-    ]
+    matching = partial(Problem(30_000, 20).tidy, estimators=psf.Matching(kernel="epanechnikov"), draws=200)
+    seconds = timed(matching)[0]
     yield line("kernel matching with 200 draws, 30,000 × 20", duration(seconds), seconds, 1, " s")
 
 
