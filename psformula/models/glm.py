@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from psformula.models.fitting import Start
 from psformula.numerics.autodiff import Traced, combination, raw
 from psformula.numerics.operators import Design, Operator
 from psformula.numerics.stacks import extended, ridge_solved
+
+MANY_EXTRAS = 4
 
 
 def linear_predictor(
@@ -48,7 +51,16 @@ class GLM:
         return len(self.extras) + (0 if self.design is None else self.design.width)
 
     def index(self, coef: np.ndarray) -> np.ndarray:
-        return linear_predictor(self.design, coef, self.extras)
+        if self._shared_extras is None:
+            return linear_predictor(self.design, coef, self.extras)
+        added = coef[:, -len(self.extras) :] @ self._shared_extras
+        return added if self.design is None else added + self.design.times(coef[:, : self.design.width])
+
+    @cached_property
+    def _shared_extras(self) -> np.ndarray | None:
+        """As one matrix, if they are many and the same for every replicate."""
+        is_shared = {extra.shape for extra in self.extras} == {(1, self.weights.shape[1])}
+        return np.concatenate(self.extras) if is_shared and len(self.extras) >= MANY_EXTRAS else None
 
     def _shifted(self, index: np.ndarray) -> np.ndarray:
         return index if self.offset is None else index + self.offset
@@ -130,18 +142,16 @@ class GLM:
 
         def through(direction: np.ndarray, wanted: list[int]) -> list[np.ndarray]:
             change = self.index(direction)
-            if wanted[-1] >= 2:
-                by_index = -self.weights * self.family.slope(index, self.y) * change
-
-            def derivative(position: int) -> np.ndarray:
-                if position < 2:
-                    return change * (self.weights if position else residual)
-                if position == 2:
-                    return by_index
-                k = first_extra + position - 3
-                return by_index * coef[:, [k]] + self.weights * residual * direction[:, [k]]
-
-            return [derivative(position) for position in wanted]
+            derivatives = [change * (self.weights if position else residual) for position in wanted if position < 2]
+            if wanted[-1] < 2:
+                return derivatives
+            by_index = -self.weights * self.family.slope(index, self.y) * change
+            derivatives += [by_index] * (2 in wanted)
+            if wanted[-1] > 2:  # An extra column acts through the index, and as a multiplier of the residuals.
+                places = [first_extra + position - 3 for position in wanted if position > 2]
+                factors = np.stack([coef[:, places], direction[:, places]], axis=2)
+                derivatives += list((factors @ np.stack([by_index, self.weights * residual], axis=1)).swapaxes(0, 1))
+            return derivatives
 
         return through
 

@@ -153,7 +153,8 @@ def combination(coef: Traced, columns: Sequence[Traced], centres: Sequence[float
 
     def pullback(g: np.ndarray, wanted: list[int]) -> list[np.ndarray]:
         def by_coef() -> np.ndarray:
-            return np.transpose([(g * (column - centres[k])).sum(axis=1) for k, column in enumerate(plain)])
+            totals = np.transpose([np.vecdot(*np.broadcast_arrays(g, column)) for column in plain])
+            return totals - np.outer(g.sum(axis=1), centres)
 
         return [g * c[:, k - 1 : k] if k else by_coef() for k in wanted]
 
