@@ -1,6 +1,7 @@
 """One column of any dtype in; float64 numbers or tidy categories out."""
 
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -67,7 +68,13 @@ class Values:
         return pd.Series(pd.Categorical.from_codes(self.data, pd.Index(self.levels), ordered=self.kind != "category"))
 
 
-def clean(column: pd.Series, name: str) -> Values:
+def clean_all(columns: Mapping[str, pd.Series], rows: int) -> dict[str, Values]:
+    """Their numbers share one allocation, which the system maps far faster than many small ones."""
+    places = np.empty((len(columns), rows))
+    return {name: clean(column, name, place) for (name, column), place in zip(columns.items(), places, strict=True)}
+
+
+def clean(column: pd.Series, name: str, place: np.ndarray | None = None) -> Values:
     """Copy a column into the package's own form. Dates and durations become days."""
     if isinstance(column.dtype, pd.ArrowDtype) and not types.is_numeric_dtype(column):
         column = column.array.__arrow_array__().to_pandas()
@@ -76,7 +83,7 @@ def clean(column: pd.Series, name: str) -> Values:
         return _labelled(column.cat.codes.to_numpy(), list(column.cat.categories), kind)
     inferred = types.infer_dtype(column, skipna=True)
     if inferred in _NUMBER_KINDS:
-        return _numbers(column, _NUMBER_KINDS[inferred], name)
+        return _numbers(column, _NUMBER_KINDS[inferred], name, np.empty(len(column)) if place is None else place)
     if inferred in ("datetime64", "datetime", "date"):
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if inferred.startswith(("date", "timedelta")):
@@ -84,10 +91,10 @@ def clean(column: pd.Series, name: str) -> Values:
     return labels(column, name, as_text=True)
 
 
-def _numbers(column: pd.Series, kind: Kind, name: str) -> Values:
+def _numbers(column: pd.Series, kind: Kind, name: str, data: np.ndarray) -> Values:
     numbers = column.where(column.notna(), np.nan) if column.dtype == object else column
     plain = isinstance(numbers.dtype, np.dtype)
-    data = np.array(numbers if plain else numbers.to_numpy(float, na_value=np.nan), dtype=float)
+    data[:] = numbers.to_numpy() if plain else numbers.to_numpy(float, na_value=np.nan)
     if column.dtype.kind == "f":
         data[(data > _SAS_ZERO[0]) & (data < _SAS_ZERO[1])] = 0
         return Values(_as_typed(data) if column.dtype.itemsize == 4 else data, kind)

@@ -99,8 +99,9 @@ class Assignments:
         return self.stage.at_own_level(list(values[:, None]))[0]
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
-        """Less each row's expectation over the levels."""
-        return values - np.einsum("kn,kn->n", self.chances, values)
+        """Less each row's expectation over the levels, in place."""
+        values -= np.einsum("kn,kn->n", self.chances, values)
+        return values
 
     def _working_model(self, outcome_model: bool) -> np.ndarray:
         if outcome_model not in self._outcomes:
@@ -128,7 +129,9 @@ class Assignments:
         if self.focal is not None:
             influence[self.focal] -= slope @ misfit * self.share
         influence = self._centred(influence)
-        return influence - self._absorbed_by_score(influence) if self.stage.score.linearisation else influence
+        if self.stage.score.linearisation:
+            influence -= self._absorbed_by_score(influence)
+        return influence
 
     @cached_property
     def _log_odds_slope(self) -> np.ndarray | float:

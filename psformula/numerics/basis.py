@@ -16,7 +16,7 @@ VERY_MANY_CATEGORIES = 200
 
 def chunks(columns: int, rows: int) -> list[slice]:
     """Runs of rows that stay in the processor's cache."""
-    width = max(CHUNK_CELLS // max(columns, 1), 2048)
+    width = max(CHUNK_CELLS // max(columns, 1), 4096)
     return [slice(start, start + width) for start in range(0, rows, width)]
 
 

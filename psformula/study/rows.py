@@ -9,7 +9,7 @@ import numpy as np
 
 from psformula import limits
 from psformula.data import ambiguity
-from psformula.data.cleaning import Values, clean, labels, require_finite
+from psformula.data.cleaning import Values, clean, clean_all, labels, require_finite
 from psformula.data.missing_codes import missing_code_note
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, listing
@@ -130,7 +130,8 @@ def read_rows(
     numeric = [*numeric, *(name for role, name in roles.items() if role == "weights")]
     grouping = [*grouping, *(name for role, name in roles.items() if role != "weights")]
     read = [name for expression in (*left_sides, *terms) for name in expression.columns]
-    columns = {name: clean(scope.raw(name), name) for name in dict.fromkeys([*read, *numeric])}
+    total = len(scope.table.index)
+    columns = clean_all({name: scope.raw(name) for name in dict.fromkeys([*read, *numeric])}, total)
     groups = {name: labels(scope.raw(name), name) for name in grouping}
 
     written = [formulas.written_exposure, *left_sides[1:], *terms]
@@ -139,7 +140,7 @@ def read_rows(
     for name, values in groups.items():
         ambiguity.check_labels(values, name)
 
-    required, total = groups | {name: columns[name] for name in numeric}, len(scope.table.index)
+    required = groups | {name: columns[name] for name in numeric}
     keeps_unobserved = formulas.outcome and formulas.outcome.censoring and not formulas.outcome.surv
     needed = left_sides[:1] if keeps_unobserved else left_sides
     chosen = select_rows(columns, needed, terms, required, columns.get(roles.get("weights", "")), total)

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 from publish import publish, table
-from speed import Problem, duration, peak, timed
+from speed import Problem, duration, in_turns, peak, timed
 
 import psformula as psf
 
@@ -19,7 +19,7 @@ def line(work, found, measure, most, unit):
 
 
 def against(work, harder, usual, most):
-    slow, fast = timed(harder, 1, 1)[0], timed(usual, 1)[0]
+    (slow, _), (fast, _) = in_turns(harder, usual, rounds=3)
     return line(
         work, f"{slow / fast:.1f} times ({duration(slow)} against {duration(fast)})", slow / fast, most, " times"
     )

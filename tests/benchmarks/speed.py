@@ -91,6 +91,12 @@ def timed(work, budget=2.0, least=2):
     return min(times), answer
 
 
+def in_turns(*works, rounds=4):
+    """As `timed`, for each. Taking turns lets a busy spell of the machine fall on all alike."""
+    found = [[timed(work, 0.5, 1) for work in works] for _ in range(rounds)]
+    return [min(own, key=lambda run: run[0]) for own in zip(*found, strict=True)]
+
+
 def peak(work):
     """In bytes."""
     tracemalloc.start()
@@ -114,7 +120,7 @@ def comparison(work, ours, peer, theirs, target):
         duration(ours),
         duration(theirs),
         f"{ratio:.2f}x",
-        f"{target:.2g}x",
+        f"{target:g}x",
         "yes" if ratio >= target else "**no**",
     ]
 
@@ -128,7 +134,7 @@ def against_statspai(statspai):
             "aipw": partial(statspai.aipw, *arguments, cross_fit=False, se_method="sandwich", trim=0),
         }
         for name, peer in peers.items():
-            (ours, found), (theirs, answer) = timed(partial(problem.tidy, estimators=name)), timed(peer)
+            (ours, found), (theirs, answer) = in_turns(partial(problem.tidy, estimators=name), peer)
             assert_allclose(
                 found.loc[0, ["estimate", "std_error"]].astype(float), [answer.estimate, answer.se], rtol=1e-3
             )
@@ -204,8 +210,9 @@ def against_itself(large):
     result = large.result()
     yield cost("balance of a design, 300,000 × 18", timed(lambda: design.balance().tidy())[0], "the fit", fit, 3)
     yield cost("balance of the default table", timed(lambda: result.balance().tidy())[0], "the fit", fit, 3)
-    matched = timed(lambda: large.design().match().weights)[0]
-    with_error = timed(partial(large.tidy, estimators="matching", estimand="ATT"))[0]
+    (fit, _), (matched, _), (with_error, _) = in_turns(
+        large.design, lambda: large.design().match().weights, partial(large.tidy, estimators="matching", estimand="ATT")
+    )
     yield cost("matching with its error", with_error, "matching alone, plus one fit", matched + fit, 1)
     problem = Problem(100_000, 10)
     binary = timed(problem.tidy)[0]

@@ -77,7 +77,7 @@ def survival():
         ours, found = timed(lambda work=work: work().tidy())
         others = (
             f", treatment = glm(z ~ {problem.terms}, binomial, d), "
-            f"censor = coxph(Surv(time, 1 - status) ~ z + {problem.terms}, d, x = TRUE)"
+            f"censor = coxph(Surv(time, status == 0) ~ z + {problem.terms}, d, x = TRUE)"
         )
         others = others if name == "aipw" else ', treatment = "z"'
         peer = (
