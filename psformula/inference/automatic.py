@@ -20,6 +20,11 @@ FEWEST_EVENTS = 25
 MOST_CORRELATION = 0.75
 
 
+def _is_under(count: float, needed: float) -> bool:
+    """A count from weighted sums can miss a whole number by rounding alone."""
+    return bool(count < needed * (1 - 1e-9))
+
+
 def df_shown(influence: np.ndarray) -> float:
     """Satterthwaite's. The 3 is the fourth moment of a normal variable."""
     squares = np.square(influence / np.abs(influence).max())
@@ -75,13 +80,13 @@ class Automatic:
         if isinstance(estimator, Stratifies):
             needed = max(needed, ROWS_PER_STRATUM * (estimator.partitions(self.stage.full)[0].max() + 1))
         if (
-            information.effective_rows < needed
-            or self.design_df(estimator).min() < FEWEST_DF
+            _is_under(information.effective_rows, needed)
+            or _is_under(self.design_df(estimator).min(), FEWEST_DF)
             or self.lacks_events(estimator)
         ):
             return True
-        return self.stage.outcome.counts_events and bool(
-            information.event_counts.sum() < EVENTS_PER_COEFFICIENT * outcome
+        return self.stage.outcome.counts_events and _is_under(
+            information.event_counts.sum(), EVENTS_PER_COEFFICIENT * outcome
         )
 
     def _coefficients(self, estimator: Estimator) -> tuple[int, int]:
@@ -91,7 +96,7 @@ class Automatic:
 
     def lacks_events(self, estimator: Estimator) -> bool:
         is_slope = isinstance(self.stage.outcome.points[0], Shift)
-        return not is_slope and bool(self.information(estimator).event_counts.min() < FEWEST_EVENTS)
+        return not is_slope and _is_under(self.information(estimator).event_counts.min(), FEWEST_EVENTS)
 
     def use_mover(self, estimator: Estimator, estimate: Estimate) -> None:
         if (

@@ -121,7 +121,8 @@ def from_own(stage: Stage, own: OwnInference, means: np.ndarray | None = None) -
     if covariance is None:
         return estimate
     variances = np.vecdot(slopes @ covariance, slopes)
-    if own.fallback is not None and not (variances >= 0).all():
+    rounding = 1e-12 * np.abs(variances).max()  # A mean that cannot vary has a variance of 0, give or take this.
+    if own.fallback is not None and not (variances >= -rounding).all():
         return from_own(stage, own.fallback, means)
     estimate.errors, estimate.covariance = np.sqrt(np.maximum(variances, 0)), covariance
     if own.draws is not None:

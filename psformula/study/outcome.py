@@ -151,7 +151,10 @@ class Outcome:
         return outcome
 
     def _taken(self, rows: np.ndarray) -> Self:
-        return replace(self, y=self.y[:, rows], seen=None if self.seen is None else self.seen[:, rows])
+        y, seen = self.y[:, rows], None if self.seen is None else self.seen[:, rows]
+        if seen is not None and seen.any():  # A stand-in from other rows would stretch the range of these.
+            y[seen == 0] = np.quantile(y[seen > 0], 0.5, method="lower")
+        return replace(self, y=y, seen=seen)
 
     def with_values(self, y: np.ndarray, family: Family) -> "Quantity":
         """Other numbers for the same rows, with the same models' columns."""

@@ -7,6 +7,9 @@ from psformula.study.request import Trim
 from psformula.study.stage import Stage
 from psformula.study.study import Study, Trimming
 
+#: A score on a limit is kept, as where 1 in 10 of a category is exposed, although the fit finds it only this closely.
+ROUNDING = 1e-9
+
 
 def crump_limit(burden: np.ndarray, weights: np.ndarray) -> float:
     """The largest sum of inverse scores to keep (Crump et al. 2009; Yang et al. 2016 for several levels).
@@ -30,7 +33,7 @@ def trimmed(study: Study, trim: Trim) -> Study:
         rule += ", by Crump's rule"
     else:
         checked = scores[1:] if binary else scores
-        keep = ((checked >= trim[0]) & (checked <= trim[1])).all(axis=0)
+        keep = ((checked >= trim[0] * (1 - ROUNDING)) & (checked <= trim[1] * (1 + ROUNDING))).all(axis=0)
         rule = f"a score outside [{trim[0]:g}, {trim[1]:g}]"
     left = np.bincount(study.exposure.codes[keep], minlength=len(scores))
     if left.min() < 2:

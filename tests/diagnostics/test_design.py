@@ -130,6 +130,13 @@ def test_a_subgroup_that_cannot_be_analysed_keeps_its_rows(data):
         psf.ate("t ~ x", "y ~ t", data, by="g", estimators="hirano_imbens")
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_trimming_keeps_a_score_that_is_on_its_limit(link):
+    exposed = np.concatenate([np.arange(100) < count for count in (10, 40, 90, 5)])
+    data = pd.DataFrame({"g": np.repeat(list("abcd"), 100), "t": exposed})
+    assert psf.propensity("t ~ g", data, trim=(0.1, 0.9), link=link).n == 300
+
+
 def test_trimming_drops_refits_counts_and_labels(data):
     kept = data[psf.propensity("t ~ x + v + g", data).scores.between(0.25, 0.6)]
     assert_same(fit(data, trim=(0.25, 0.6)), fit(kept))

@@ -135,3 +135,13 @@ def test_skewed_limits_follow_the_outcomes_units():
         for y in (data["y"], 7 - 100 * data["y"])
     ]
     assert_same(-100 * limits[0][:, ::-1], limits[1], 1e-6)
+
+
+@pytest.mark.parametrize(("rows", "events"), [(300, 25), (100, 40)])
+def test_rounding_does_not_choose_the_interval_of_a_count_that_is_just_enough(rows, events):
+    data = cohort(rows + 400).assign(t=np.repeat([1, 0], [rows, 400]))
+    data["event"] = np.r_[np.arange(rows) < events, np.arange(400) < 150]
+    for seed in range(8):
+        shuffled = data.sample(frac=1, random_state=seed).assign(w=0.1 * (seed + 1))
+        result = psf.ate("t ~ x", "event ~ t", shuffled, weights="w", estimators="naive")
+        assert result.tidy()["inference"].item() == "sandwich"

@@ -273,3 +273,11 @@ def test_imputations_that_trim_different_rows_can_be_compared():
     data["x"] = data["x"].mask(data.index % 4 == 0)
     result = psf.ate("t ~ x + v", "event ~ t", data, missing=psf.Impute(3), trim=(0.3, 0.6), seed=1, estimators="naive")
     assert 0 < psf.compare({"trimmed": result}).tidy()["events"].item() < data["event"].sum()
+
+
+@pytest.mark.parametrize("score", ["t ~ x + v", ["t ~ x", "event ~ t + v"]])
+def test_a_missing_outcome_borrows_nothing_from_another_subgroup(score):
+    data = with_gaps(["y"], 900).assign(y=lambda d: d["y"] + 100 * (d["g"] == "west"))
+    options = {"censoring": "~ t + x", "estimators": "tmle"}
+    together = numbers(psf.ate(score, "y ~ t", data, by="g", **options))
+    assert_same(together, [numbers(psf.ate(score, "y ~ t", own, **options))[0] for _, own in data.groupby("g")])
