@@ -95,7 +95,11 @@ class GEstimation(Estimator):
         codes, chances = stage.study.exposure.codes, stage.score.probabilities
         surprises = [(codes == level) - chance for level, chance in enumerate(chances)][1:]
         model = stage.regress(self, None, y=stage.y - stage.expected_outcome, family=GAUSSIAN, extras=surprises)
-        return [model.index(extras=list(indicators[1:, None, None]))[:, 0] for indicators in np.eye(len(chances))]
+        effects = [model.index(extras=list(indicators[1:, None, None]))[:, 0] for indicators in np.eye(len(chances))]
+        # The mean at the first level cancels from each effect, but limits for few events start from it.
+        received = model.index(extras=[1.0 * (codes == level)[None] for level in range(1, len(chances))])
+        without_exposure = stage.average(stage.y - received)
+        return [without_exposure + effect for effect in effects]
 
     def particulars(self, stage: Stage) -> str:
         return "the partially linear model" * bool(stage.study.learning)

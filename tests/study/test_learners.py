@@ -223,3 +223,13 @@ def test_a_score_of_0_is_refused_only_where_it_would_be_divided_by(data):
 def test_refusals(data, call, message):
     with refused(message):
         call(data)
+
+
+def test_the_partially_linear_model_starts_its_limits_for_few_events_from_the_arms_risks(data):
+    rare = data.assign(event=data["event"] * (data.index % 12 == 0))
+    table = learned(
+        rare, SCORE, "event ~ t", psf.Learners(LOGISTIC), inference="auto", estimators=["aipw", "g_estimation"]
+    ).tidy()
+    assert set(table["inference"]) == {"mover"}
+    below, above = (abs(table[limit] - table["estimate"]) / table["std_error"] for limit in ("conf_low", "conf_high"))
+    assert below[1] == pytest.approx(below[0], rel=0.1) and above[1] == pytest.approx(above[0], rel=0.1)
