@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from psformula.numerics.autodiff import Traced, gather, group_totals, running_totals
+from psformula.numerics.autodiff import Traced, gather, group_totals, raw, running_totals
 
 
 class RiskSets:
@@ -44,6 +44,11 @@ class RiskSets:
     def failed(self, values: Traced) -> Traced:
         """Likewise, over the rows that fail then."""
         return self.by_time(gather(values, self.failing))
+
+    def hazards(self, weights: Traced, counted: np.ndarray | None = None) -> Traced:
+        """At each time, the share of those at risk who fail then; or who do, and are `counted`."""
+        at_risk = self.at_risk(weights)
+        return self.failed(weights if counted is None else weights * counted) / (at_risk + (raw(at_risk) <= 0))
 
     def by_time(self, of_failing: Traced) -> Traced:
         return group_totals(of_failing, self.own_time, len(self.times))

@@ -168,6 +168,8 @@ def survival_cells():
         for measure in measures:
             analysis = partial(call, times=1, measure=measure, censoring="~ z", event=1)
             yield Cell(group, f"{name}, {measure}", design, analysis, design.truth(measure))
+    late = designs.FollowUp(ends=1.04)
+    yield Cell(group, "few left at the horizon, risk", late, partial(call, times=1), late.truth("risk"))
     yield Cell(group, "hazard ratio", designs.marginal_hazards, call, 0.7)
     yield Cell(group, "five periods, hazard ratio", partial(designs.marginal_hazards, periods=5), call, 0.7)
 

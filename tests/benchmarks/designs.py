@@ -204,10 +204,12 @@ class FollowUp:
     """Exponential times to the event and to censoring, both of which depend on the covariates and the exposure.
 
     With `periods`, times are rounded up to so many steps over the horizon, which is 1. A `competing` event may come.
+    If the study `ends`, censoring is instead uniform up to that time.
     """
 
     periods: int | None = None
     competing: float = 0.0
+    ends: float | None = None
 
     @staticmethod
     def hazard(x, z):
@@ -222,6 +224,8 @@ class FollowUp:
         rate = self.hazard(x, z) + self.competing
         time, cause = self.rounded(rng.exponential(1 / rate)), 1 + (rng.random(n) < self.competing / rate)
         censored = np.minimum(self.rounded(rng.exponential(np.exp(-0.5 * x[:, 0] - 0.3 * z) / 0.4)), 2)
+        if self.ends:
+            censored = rng.uniform(0, self.ends, n)
         return frame(x, z=z, time=np.minimum(time, censored), status=cause * (time <= censored))
 
     def truth(self, measure):

@@ -225,3 +225,21 @@ def test_curves_plots_reports_and_comparisons(tmp_path):
     assert_same(row["evalue"], psf.evalue(row["estimate"], scale="hazard_ratio")["evalue"])
     root = np.sqrt(row["estimate"])
     assert_same(row["risk_ratio"], (1 - 0.5**root) / (1 - 0.5 ** (1 / root)))
+
+
+@pytest.mark.parametrize("measure", ["risk", "survival"])
+def test_a_curve_that_the_last_person_ends_is_not_certain(measure):
+    data = followed(2000).assign(time=lambda d: d["full"].rank(), status=lambda d: d.index % 2)
+    data.loc[data.groupby("t")["time"].idxmax(), "status"] = 1
+    table = ate(data, call=psf.apo, times=2000, measure=measure, estimators="ipw", inference="auto").tidy()
+    assert table["estimate"].to_numpy() == pytest.approx(1.0 * (measure == "risk"), abs=1e-9)
+    assert (table["conf_high"] - table["conf_low"]).min() > 0.01
+
+
+def test_few_left_at_the_horizon_widen_the_limits_of_a_risk_but_not_its_estimate():
+    data = followed(3000).assign(end=np.linspace(0.001, 1.01, 3000))
+    data = data.assign(time=np.minimum(data["full"], data["end"]), status=1 * (data["full"] <= data["end"]))
+    plain, default = (ate(data, times=[0.3, 1], estimators="ipw", inference=k).tidy() for k in ("sandwich", "auto"))
+    assert list(default["inference"]) == ["sandwich", "mover"]
+    assert_same(default["estimate"], plain["estimate"])
+    assert default["conf_low"][1] < plain["conf_low"][1] and default["conf_high"][1] > plain["conf_high"][1]

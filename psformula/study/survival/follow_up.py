@@ -13,6 +13,7 @@ from psformula.errors import PsformulaError, counted, label_of, listing
 from psformula.formula.expression import Expression
 from psformula.formula.formulas import Surv
 from psformula.formula.variables import left_side
+from psformula.models.scores import effective_size
 from psformula.notes import Note
 from psformula.numerics.risk_sets import RiskSets
 from psformula.study.rows import Rows
@@ -63,6 +64,14 @@ class FollowUp:
         """How many are still followed at each of a few `times`."""
         entered = (lambda _: True) if (start := self.start) is None else (lambda time: start[rows] <= time)
         return np.array([(entered(time) & (self.stop[rows] >= time)).sum() for time in times])
+
+    def left_before(self, rows: slice, weights: np.ndarray, horizon: float) -> tuple[float, float]:
+        """Halfway from their last event to the `horizon`: the chance of getting so far, and how many are followed."""
+        sets, stop = self.risk_sets(rows, "any event"), self.stop[rows]
+        horizon, hazards = min(horizon, stop[weights > 0].max()), sets.hazards(weights[None])[0]
+        time = (sets.times[(hazards > 0) & (sets.times <= horizon)].max(initial=0) + horizon) / 2
+        followed = weights[(stop >= time) & (True if self.start is None else self.start[rows] < time)]
+        return np.prod(1 - hazards[sets.times < time]), effective_size(followed) if followed.any() else 1.0
 
 
 def read_follow_up(surv: Surv, rows: Rows, event: Any) -> tuple[FollowUp, Any, list[Note]]:

@@ -15,6 +15,7 @@ from psformula.models.families import POISSON
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced
 from psformula.study.contrasts import Contrasts
+from psformula.study.events import Events
 from psformula.study.exposure import Exposure
 from psformula.study.outcome import Outcome
 from psformula.study.request import Request
@@ -137,6 +138,15 @@ class Risk(TimeToEvent):
         }
         counts |= {"competing": (status == COMPETING) & (stop <= self.time)} if self.follow_up.competes else {}
         return {name: int(flags.sum()) for name, flags in counts.items()}
+
+    def events(self, weights: np.ndarray, arms: list[slice]) -> Events:
+        """One of the few who are still followed stands for many, so that one more late event moves a risk far."""
+        counted = super().events(weights, arms)
+        if self.loses_time:
+            return counted
+        reaching, followed = np.transpose([self.follow_up.left_before(arm, weights[arm], self.time) for arm in arms])
+        step = np.maximum(counted.step, reaching / followed)
+        return counted._replace(number=np.minimum(counted.number * counted.step / step, followed), step=step)
 
     def loss(self, times: np.ndarray) -> np.ndarray:
         """What an event at each of these `times` costs. Every measure follows from the mean of that."""

@@ -80,13 +80,11 @@ class RiskStage(SurvivalStage):
         outcome, weights, means = self.outcome, self.restored(weights), []
         for arm in self.study.exposure.arms:
             sets, own = outcome.follow_up.risk_sets(arm, "any event"), weights[:, arm]
-            at_risk = sets.at_risk(own)
-            at_risk = at_risk + (raw(at_risk) <= 0)
-            hazard = sets.failed(own) / at_risk
+            hazard = sets.hazards(own)
             log_staying = log(clip(1 - hazard, 1e-12, 2))
             free_before = exp(running_totals(log_staying) - log_staying)
             if outcome.follow_up.competes:
-                hazard = sets.failed(own * (outcome.follow_up.status[arm] == EVENT)) / at_risk
+                hazard = sets.hazards(own, outcome.follow_up.status[arm] == EVENT)
             means.append(outcome.from_loss(total(free_before * hazard, outcome.loss(sets.times))))
         return means
 
