@@ -162,6 +162,10 @@ class Estimator:
         """For each level, the rows from which it learns of that level."""
         return stage.study.exposure.arms
 
+    def strata_count(self, stage: Stage) -> int:
+        """From how many strata's means it takes each arm's residuals."""
+        return 1
+
     def score_terms(self) -> tuple[str, ...]:
         """Formula terms of its own, whose columns must be complete too."""
         return ()
@@ -213,6 +217,9 @@ class Stratifies(Estimator):
     def partitions(self, stage: Stage) -> list[np.ndarray]:
         """Each row's stratum: one partition, or one for each of several levels."""
         raise NotImplementedError
+
+    def strata_count(self, stage: Stage) -> int:
+        return int(self.partitions(stage)[0].max()) + 1
 
     def shares(self, stage: Stage, strata: np.ndarray) -> np.ndarray:
         """Each stratum's weight in the average."""

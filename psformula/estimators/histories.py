@@ -28,7 +28,7 @@ class OfHistories(Estimator):
     def groups(self, stage: Any) -> list[Any]:
         self.require_followers(stage)
         history = stage.history
-        return history.groups if self.needs_followers(stage) else [history.completers] * len(history.levels)
+        return history.groups if self.needs_followers(stage) else history.scarcest_steps
 
     def require_followers(self, stage: Any) -> None:
         for number, followers in enumerate(stage.history.groups) if self.needs_followers(stage) else ():

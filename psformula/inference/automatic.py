@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from psformula.estimators.base import BOOTSTRAPS, Estimator, Matcher, Stratifies
+from psformula.estimators.base import BOOTSTRAPS, Estimator, Matcher
 from psformula.inference.estimate import Estimate
 from psformula.inference.information import Information
 from psformula.inference.mover import Mover
@@ -74,16 +74,21 @@ class Automatic:
         return np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
 
     def is_thin(self, estimator: Estimator) -> bool:
-        """Whether an arm has too few rows, clusters or events for the plain sandwich."""
+        """Whether an arm has too few rows, clusters or events for the plain sandwich.
+
+        A survey's variance has a correction of its own for few clusters, so there only rows count.
+        """
         information, (score, outcome) = self.information(estimator), self._coefficients(estimator)
-        needed = max(FEWEST_ROWS, ROWS_PER_COEFFICIENT * max(score, outcome // len(information.arms)))
-        if isinstance(estimator, Stratifies):
-            needed = max(needed, ROWS_PER_STRATUM * (estimator.partitions(self.stage.full)[0].max() + 1))
-        if (
-            _is_under(information.effective_rows, needed)
-            or _is_under(self.design_df(estimator).min(), FEWEST_DF)
-            or self.lacks_events(estimator)
-        ):
+        needed = max(
+            FEWEST_ROWS,
+            ROWS_PER_COEFFICIENT * max(score, outcome // len(information.arms)),
+            ROWS_PER_STRATUM * estimator.strata_count(self.stage.full),
+        )
+        if _is_under(information.effective_rows, needed):
+            return True
+        if self.survey_df is not None:
+            return False
+        if _is_under(self.design_df(estimator).min(), FEWEST_DF) or self.lacks_events(estimator):
             return True
         return self.stage.outcome.counts_events and _is_under(
             information.event_counts.sum(), EVENTS_PER_COEFFICIENT * outcome

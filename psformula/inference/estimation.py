@@ -95,6 +95,7 @@ def _estimate(
     asked = "sandwich" if auto else request.inference
     valid = (asked if asked != "naive" else "sandwich") in estimator.support.inference
     kind, estimate = asked if valid else estimator.support.inference[0], None
+    survey_df = automatic.survey_df if auto else stage.study.sampling.df
     if isinstance(estimator, OwnVariance):
         thin = request.inference not in ("sandwich", "naive") and automatic.is_thin(estimator)
         estimate = own_estimate(
@@ -109,19 +110,16 @@ def _estimate(
     ):
         estimate = conventional(estimator, stage.full)
     if estimate is None and isinstance(estimator, Matcher) and estimator.holds_its_weights(stage):
-        thin = auto and stage.study.sampling.df is None and automatic.is_thin(estimator)
+        thin = auto and automatic.is_thin(estimator)
         estimate = in_matched_sample(estimator, stage, thin)
-        estimate.df = (
-            automatic.design_df(estimator) if thin else automatic.survey_df if auto else stage.study.sampling.df
-        )
+        estimate.df = survey_df or (automatic.design_df(estimator) if thin else None)
     if estimate is None:
-        design_df = stage.study.sampling.df
-        thin = auto and kind == "sandwich" and design_df is None and automatic.is_thin(estimator)
+        thin = auto and kind == "sandwich" and automatic.is_thin(estimator)
         kind, traced = ("bell_mccaffrey", automatic.corrected) if thin else (kind, stage)
         summary: Any = df_shown if thin else replicates(kind).by_group if kind == "jackknife" else len
         estimate, kept = sandwich(estimator, traced, kind, auto and automatic.lacks_events(estimator), summary)
         estimate.draws_to_first_order = estimate.values - kept.T if kind == "jackknife" else None
-        estimate.df = automatic.df(estimator, kept) if thin else automatic.survey_df if auto else design_df
+        estimate.df = survey_df or (automatic.df(estimator, kept) if thin else None)
         if kind not in RESAMPLING and not np.isfinite(estimate.errors).all():
             estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
     remarks = estimator.remarks(stage)

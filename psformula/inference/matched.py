@@ -22,7 +22,7 @@ def _covariance(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def in_matched_sample(estimator: Matcher, stage: Stage, thin: bool) -> Estimate:
-    """On a traced `stage`. If the data are `thin`, errors by sets are corrected for leverage as well."""
+    """On a traced `stage`. If the data are `thin`, errors by sets or by a survey's design are corrected for leverage as well."""
     sampling, weights = stage.study.sampling, estimator.implied_weights(stage)
     traced = stage.estimate(estimator.means)
     means = np.concatenate(list(map(raw, traced)))
@@ -35,7 +35,7 @@ def in_matched_sample(estimator: Matcher, stage: Stage, thin: bool) -> Estimate:
 
     sets = estimator.sets(stage) if estimator.has_independent_sets else None
     if sampling.df is not None:
-        own = by_units(rows, _BY_DESIGN)
+        own = by_units(rows / np.sqrt(spare) if thin else rows, _BY_DESIGN)
     elif sets is None:
         own = by_units(rows / spare, _BY_ROWS)
     else:

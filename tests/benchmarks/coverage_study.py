@@ -156,6 +156,11 @@ def gap_cells():
     yield Cell(group, "15 strata of 2 clusters", designs.survey, call, 1, sizes=(1000, 5000))
     resampled = partial(call, inference="bootstrap", draws=200, estimators=["ipw", "aipw"])
     yield Cell(group, "the same, by the bootstrap", designs.survey, resampled, 1, sizes=sizes)
+    rare = partial(designs.survey, intercept=-3.0)
+    yield Cell(group, "15 strata, 5% exposed", rare, call, 1, sizes=sizes)
+    yield Cell(
+        group, "5% exposed, strata ignored", rare, partial(call, cluster="unit", survey_strata=None), 1, sizes=sizes
+    )
 
 
 def survival_cells():

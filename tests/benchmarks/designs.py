@@ -271,11 +271,13 @@ def with_gaps(n, rng, where="both", binary=False):
     return data
 
 
-def survey(n, rng):
+def survey(n, rng, intercept=0.0):
     """Two clusters from each of 15 strata, which differ in their outcomes and in their sampling weights."""
     cluster = rng.integers(30, size=n)
     stratum, x = cluster // 2, rng.standard_normal((n, 2))
-    z = rng.binomial(1, expit(0.5 * x[:, 0] + 0.3 * rng.standard_normal(30)[cluster]))
+    z = rng.binomial(1, expit(intercept + 0.5 * x[:, 0] + 0.3 * rng.standard_normal(30)[cluster]))
     effect = 1 + 0.3 * rng.standard_normal(30)[cluster]
     y = effect * z + x[:, 0] + np.sin(stratum) + 0.4 * rng.standard_normal(30)[cluster] + rng.standard_normal(n)
-    return frame(x, z=z, y=y, stratum=stratum, psu=cluster % 2, w=(1 + stratum % 3) * rng.uniform(0.7, 1.3, n))
+    return frame(
+        x, z=z, y=y, stratum=stratum, psu=cluster % 2, unit=cluster, w=(1 + stratum % 3) * rng.uniform(0.7, 1.3, n)
+    )

@@ -145,3 +145,17 @@ def test_rounding_does_not_choose_the_interval_of_a_count_that_is_just_enough(ro
         shuffled = data.sample(frac=1, random_state=seed).assign(w=0.1 * (seed + 1))
         result = psf.ate("t ~ x", "event ~ t", shuffled, weights="w", estimators="naive")
         assert result.tidy()["inference"].item() == "sandwich"
+
+
+@pytest.mark.parametrize(("n", "exposed"), [(1200, 0.04), (20_000, 0.015)])
+def test_matching_has_much_the_same_error_when_each_row_is_called_a_cluster(n, exposed):
+    """With a rare exposure the strata behind the clustered error hold two or three exposed rows each."""
+
+    def errors(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=n)
+        data = pd.DataFrame({"x": x, "z": rng.random(n) < exposed * np.exp(x / 3), "y": rng.normal(x), "row": range(n)})
+        return [numbers(psf.ate("z ~ x", "y ~ z", data, estimators="matching", cluster=c))[0, 1] for c in (None, "row")]
+
+    by_rows, by_clusters = np.mean([errors(seed) for seed in range(6)], axis=0)
+    assert by_clusters == pytest.approx(by_rows, rel=0.1)

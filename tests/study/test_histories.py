@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import assert_same, numbers, refused
+from scipy import stats
 from scipy.special import expit, logit
 
 import psformula as psf
@@ -251,3 +252,10 @@ def test_refusals(data, scores, outcome, options, message):
 def test_what_a_design_of_several_times_does_not_offer(data, ask):
     with refused("several times|time-varying"):
         ask(psf.propensity(SCORES, data))
+
+
+def test_a_model_of_a_history_knows_no_more_than_the_few_clusters_that_began_it(data):
+    few = data.assign(a1=1 * (data["site"] < 4))
+    table = psf.ate(SCORES, "y ~ a1 + a2", few, cluster="site", estimators=["regression", "ipw"]).tidy()
+    errors_wide = (table["conf_high"] - table["estimate"]) / table["std_error"]
+    assert errors_wide.min() > stats.t.ppf(0.975, 5)

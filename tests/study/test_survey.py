@@ -42,10 +42,15 @@ def test_errors_are_those_of_rs_survey(sample):
 
 
 def test_subgroups_and_dropped_rows_keep_the_whole_design(sample):
-    outside = sample["g"] == 0
-    assert_same(numbers(ate(sample, by="g"))[1, 1], IN_R["subset"])
-    assert_same(numbers(ate(sample.assign(x=sample["x"].mask(outside)), missing="drop"))[0, 1], IN_R["subset"])
-    assert_same(numbers(ate(sample.assign(w=sample["w"] * ~outside)))[0, 1], IN_R["subset"])
+    outside, plain = sample["g"] == 0, partial(ate, inference="sandwich")
+    assert_same(numbers(plain(sample, by="g"))[1, 1], IN_R["subset"])
+    assert_same(numbers(plain(sample.assign(x=sample["x"].mask(outside)), missing="drop"))[0, 1], IN_R["subset"])
+    assert_same(numbers(plain(sample.assign(w=sample["w"] * ~outside)))[0, 1], IN_R["subset"])
+
+
+def test_few_rows_are_corrected_for_leverage_under_strata_too(sample):
+    part = ate(sample, by="g").tidy().iloc[1]
+    assert part["inference"] == "bell_mccaffrey" and 1 < part["std_error"] / IN_R["subset"] < 1.1
 
 
 @pytest.mark.parametrize("inference", ["auto", "sandwich", "jackknife", "bootstrap"])

@@ -127,6 +127,11 @@ class NearestMatching(Pairs, Widenable):
     def holds_its_weights(self, stage: Stage) -> bool:
         return not (stage.outcome.is_plain and self._amounts_to_weighting(stage))
 
+    def strata_count(self, stage: Stage) -> int:
+        """On a simple sample, thin data get Abadie and Imbens' error, which has no strata."""
+        has_strata = not (stage.study.sampling.is_simple or self.holds_its_weights(stage))
+        return LevelStrata().strata_count(stage) if has_strata else 1
+
     def means(self, stage: Stage) -> list[Traced]:
         """The estimate, with the derivative of its asymptotically equivalent form where it has one.
 
@@ -135,11 +140,11 @@ class NearestMatching(Pairs, Widenable):
         """
         if self.holds_its_weights(stage):
             return super().means(stage)
-        codes, weights = stage.study.exposure.codes, self.implied_weights(stage)
-        following = stage.restored(stage.weights * weights) * score_correction(stage)
+        codes, weights, strata = stage.study.exposure.codes, self.implied_weights(stage), LevelStrata()
+        following = stage.restored(stage.weights, strata.own_cells(stage)) * weights * score_correction(stage)
         size, means = total(stage.target), []
         for level, (value, model) in enumerate(
-            zip(super().means(stage.full), LevelStrata().stratum_means(stage), strict=True)
+            zip(super().means(stage.full), strata.stratum_means(stage), strict=True)
         ):
             linear = stage.average(model) + total(following, (stage.y - model) * (codes == level)) / size
             means.append(linear - raw(linear) + value)

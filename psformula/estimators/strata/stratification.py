@@ -123,6 +123,10 @@ class LevelStrata(Stratification, ImpliesWeights, Widenable):
         arms = zip(self._by_level(stage), stage.study.exposure.arms, strict=True)
         return np.concatenate([cells._replace(codes=cells.codes[arm]).row_weights() for (_, cells), arm in arms])
 
+    def own_cells(self, stage: Stage) -> np.ndarray:
+        """Each row's cell: its arm's part of its stratum."""
+        return stage.at_own_level([cells.codes[None] for _, cells in self._by_level(stage)])[0]
+
     def stratum_means(self, stage: Stage) -> list[np.ndarray]:
         """For each level, its mean outcome in every row's stratum."""
         return [cells.means(stage.y)[0, strata, level] for level, (strata, cells) in enumerate(self._by_level(stage))]

@@ -58,6 +58,12 @@ class History(Exposure):
     def groups(self) -> list[Any]:
         return [np.flatnonzero(self.follows(history, len(self.paths) - 1)) for history in range(len(self.levels))]
 
+    @cached_property
+    def scarcest_steps(self) -> list[Any]:
+        """For each history, the rows that took the rarest of its steps. A model knows no more of it than they tell."""
+        took = self.paths[:, self.completers] == self.asked[:, :, None]
+        return [self.completers[steps[steps.sum(axis=1).argmin()]] for steps in took]
+
     def target(self, request: Request) -> Target:
         return Target()
 
