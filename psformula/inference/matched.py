@@ -22,7 +22,7 @@ def _covariance(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def in_matched_sample(estimator: Matcher, stage: Stage, thin: bool) -> Estimate:
-    """On a traced `stage`. If the data are `thin`, errors by sets or by a survey's design are corrected for leverage as well."""
+    """On a traced `stage`. If the data are `thin`, errors by sets or strata are corrected for leverage too."""
     sampling, weights = stage.study.sampling, estimator.implied_weights(stage)
     traced = stage.estimate(estimator.means)
     means = np.concatenate(list(map(raw, traced)))
