@@ -243,3 +243,12 @@ def test_few_left_at_the_horizon_widen_the_limits_of_a_risk_but_not_its_estimate
     assert list(default["inference"]) == ["sandwich", "mover"]
     assert_same(default["estimate"], plain["estimate"])
     assert default["conf_low"][1] < plain["conf_low"][1] and default["conf_high"][1] > plain["conf_high"][1]
+
+
+def test_an_arm_whose_risk_cannot_vary_does_not_let_rounding_choose_the_matching_error():
+    """Everyone untreated has had the event by the horizon, so that risk has a variance of 0, give or take rounding."""
+    for seed in range(10):
+        data = followed(600, seed)
+        data = data.assign(time=data["full"].where(data["t"] == 1, data["full"] / (1 + data["full"])), status=1)
+        table = ate(data, call=psf.apo, times=1, estimators="matching").tidy()
+        assert table["estimate"][0] == pytest.approx(1) and not table["note"].str.contains("negative variance").any()
