@@ -106,7 +106,7 @@ def _given(reading: Reading, rows: Rows, request: Request) -> list[Variable]:
         given.append(Values(1.0 * follow_up.status, "integer").categories())
         for fails in (follow_up.status == EVENT, (follow_up.status != EVENT) & (follow_up.status != CENSORED)):
             sets = RiskSets(follow_up.start, follow_up.stop, fails)
-            given.append(Values(sets.while_at_risk(sets.failed(everyone) / sets.at_risk(everyone))[0], "number"))
+            given.append(Values(sets.while_at_risk(sets.hazards(everyone))[0], "number"))
     return [_variable("", values) for values in given]
 
 

@@ -218,8 +218,11 @@ class Stratifies(Estimator):
         """Each row's stratum: one partition, or one for each of several levels."""
         raise NotImplementedError
 
+    def _counts(self, stage: Stage) -> list[int]:
+        return [int(strata.max()) + 1 for strata in self.partitions(stage)]
+
     def strata_count(self, stage: Stage) -> int:
-        return int(self.partitions(stage)[0].max()) + 1
+        return self._counts(stage)[0]
 
     def shares(self, stage: Stage, strata: np.ndarray) -> np.ndarray:
         """Each stratum's weight in the average."""

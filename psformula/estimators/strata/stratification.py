@@ -48,9 +48,6 @@ class Stratification(Stratifies):
     def description(self) -> str:
         return "stratification on quantiles of the propensity score"
 
-    def _counts(self, stage: Stage) -> list[int]:
-        return [int(strata.max()) + 1 for strata in self.partitions(stage)]
-
     def particulars(self, stage: Stage) -> str:
         fewest, most = min(counts := self._counts(stage)), max(counts)
         return f"{fewest:,} to " * (fewest < most) + f"{most:,} {'stratum' if most == 1 else 'strata'}"
