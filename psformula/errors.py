@@ -56,7 +56,8 @@ def require_choice(option: str, value: Any, choices: Sequence[str]) -> None:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(float(value)))
+    """Whether it is finite and real. Python counts True, and numpy a duration, as whole numbers: here they are not."""
+    return isinstance(value, Real) and not isinstance(value, bool | np.timedelta64) and bool(np.isfinite(float(value)))
 
 
 def require_whole(option: str, value: Any, least: int) -> None:

@@ -1,6 +1,5 @@
 """From a call's request and data to its analysis: of one table, or pooled over several completed ones."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from psformula.analysis.imputation import impute
 from psformula.analysis.matched_design import in_matched_sample
 from psformula.analysis.plan import make_plan
 from psformula.analysis.run import Analysis, Part, run
+from psformula.analysis.stacked import require_not_stacked
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, label_of, listing, require
 from psformula.inference.pooling import pooled, pooled_notes
@@ -34,13 +34,14 @@ def analyse(request: Request, data: Any, caller: Mapping[str, Any], design: Anal
         designs = design.completed if design and len(design.completed) == len(frames) else [design] * len(frames)
         return _pooled(request, list(map(_table, frames, designs)), caller, designs)
     table = _table(data, design)
+    require_not_stacked(table, request.by)
     if not isinstance(request.missing, Impute):
         return _one(request, table, caller, design)
-    tables, note = impute(request, table, ChainMap(design.plan.borrowed, caller) if design else caller)  # type: ignore[arg-type]
+    tables, notes = impute(request, table, caller, design.plan if design else None)
     analysis = (
         _pooled(request, tables, caller, [design] * len(tables)) if tables else _one(request, table, caller, design)
     )
-    return replace(analysis, plan=replace(analysis.plan, notes=[note, *analysis.plan.notes]))
+    return replace(analysis, plan=replace(analysis.plan, notes=[*notes, *analysis.plan.notes]))
 
 
 def _table(data: Any, design: Analysis | None) -> Table:
@@ -90,7 +91,25 @@ def _pooled(
                 (f"In completed data set {number}: {error.args[0]}", *error.args[1:]) if number > 1 else error.args
             )
             raise
+    if tables[0].incomplete is None:
+        _require_all_completed(analyses)
     return pool(analyses)
+
+
+def _require_all_completed(analyses: list[Analysis]) -> None:
+    """Refuse a list that holds the frame from which the others were imputed."""
+    rows = [analysis.plan.study.rows for analysis in analyses]
+    for name in rows[0].table.kept:
+        gaps = [int(own.table.column(name).isna().sum()) if name in own.table else 0 for own in rows]
+        if min(gaps) < max(gaps):
+            number = gaps.index(max(gaps)) + 1
+            raise PsformulaError(
+                f"Data set {number} of the list has not been imputed like the others.",
+                f"It lacks {name} in {counted(max(gaps))}, and another in only {min(gaps):,}.",
+                "Leave the original data out of the list"
+                + ", as with frames[1:]." * (number == 1)
+                + "." * (number > 1),
+            )
 
 
 def _require_alike(first: Analysis, other: Analysis) -> None:

@@ -123,8 +123,13 @@ class Findings:
 
     @property
     def notes(self) -> list[Note]:
-        """Those of the whole table, and of each row."""
-        return [*self.analysis.notes, *(note for row in self.rows for note in row.notes)]
+        """Those of the whole table and of each row, and a warning for a mark on the primary one if none says it."""
+        notes = [*self.analysis.notes, *(note for row in self.rows for note in row.notes)]
+        primary = self.analysis.primary
+        marks = [note for row in self.rows if row.estimator == primary for note in row.notes if note.code == "mark"]
+        if marks and not any(note.warn and note.code in ("overlap", "mark") for note in notes):
+            notes.append(Note("mark", f"The primary estimator, {primary}, is marked. {marks[0].text}", warn=True))
+        return notes
 
 
 def contrast_text(comparison: Comparison, exposure: str) -> str:
@@ -252,11 +257,8 @@ def _as_risk_ratio(row: Row, scale: str, conf_level: float) -> np.ndarray:
             ]
         )
         return sensitivity.difference_as_ratio(effects, reference, (pair @ estimate.covariance @ pair.T)[None])
-    y, weights = outcome.y[0], outcome.among_seen(row.part.study.sampling.weights)[0]
-    rare = np.average(y, weights=weights) < sensitivity.RARE
-    return sensitivity.as_risk_ratio(
-        effects, outcome.evalue_scale or scale, rare, float(np.cov(y, aweights=weights)) ** 0.5
-    )
+    mean, sd = outcome.mean_and_sd(row.part.study.sampling.weights[0])
+    return sensitivity.as_risk_ratio(effects, outcome.evalue_scale or scale, mean < sensitivity.RARE, sd)
 
 
 def _mover_ratio(row: Row, mover: Mover, conf_level: float) -> np.ndarray:

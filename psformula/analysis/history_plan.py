@@ -9,6 +9,7 @@ from psformula.models.families import LINKS
 from psformula.notes import Note
 from psformula.study.contrasts import read_contrasts
 from psformula.study.exposure import Target
+from psformula.study.histories.deaths import require_no_early_outcomes
 from psformula.study.histories.exposure import read_history, with_later_columns
 from psformula.study.histories.visits import AtEachTime
 from psformula.study.outcome import Outcome, read_outcome
@@ -42,6 +43,8 @@ def study_of(course: Course, rows: Rows, request: Request, scope: Scope) -> tupl
     rows, outcome, notes = with_later_columns(rows, course, scope), None, list[Note]()
     history = read_history(course, rows, request)
     if course.outcome is not None:
+        if course.dropouts is not None or request.missing != "drop":
+            require_no_early_outcomes(course, scope)
         left = np.bincount(history.attended, minlength=len(course.names) + 2)[1:-1]
         seen = np.isin(np.arange(len(rows)), history.completers)
         outcome, notes = read_outcome(course.outcome, rows, request, read_contrasts(history, request, ()), seen)

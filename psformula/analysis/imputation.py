@@ -2,130 +2,114 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from psformula import limits
-from psformula.analysis.plan import Reading, read_request
+from psformula.analysis.imputation_model import imputation_model
+from psformula.analysis.plan import Plan, plan_of, read_request
 from psformula.data import ambiguity
 from psformula.data.cleaning import Values, clean, require_finite
 from psformula.data.table import Table
-from psformula.errors import PsformulaError, counted, listing, require
-from psformula.formula.functions import DECLARES_FACTOR
+from psformula.errors import PsformulaError, counted, label_of, listing, require
 from psformula.notes import Note
-from psformula.numerics.risk_sets import RiskSets
 from psformula.parallel import run_tasks
-from psformula.study.exposure import read_exposure
-from psformula.study.gaps.chained import Variable, donors
+from psformula.study.gaps.chained import ImputationModel, donors_within
 from psformula.study.gaps.indicators import fill
 from psformula.study.request import Request
-from psformula.study.rows import Rows
 from psformula.study.sampling import child_seed
-from psformula.study.survival.follow_up import CENSORED, EVENT, read_follow_up
 
 #: Subgroups draw from the seed's first streams, and imputations from these.
 FIRST_STREAM = 1000
+FEWEST_DONORS = 2
 
 
-def impute(request: Request, table: Table, caller: Mapping[str, Any]) -> tuple[list[Table], Note]:
+class Batch(NamedTuple):
+    """Rows that are imputed together, and which of them keep the values that they are given."""
+
+    rows: np.ndarray
+    kept: np.ndarray
+
+
+def impute(
+    request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None
+) -> tuple[list[Table], list[Note]]:
     """The completed tables, or none if there is nothing to impute, and what was done."""
-    reading, options = read_request(request, table, caller), request.missing
-    formulas = reading.formulas
-    outcome = [] if formulas.outcome is None or formulas.outcome.surv else list(formulas.responses[0].columns)
-    auxiliary = list(map(table.name_of, options.auxiliary))
-    fillable = [
-        name
-        for name in (*formulas.covariates_to_fill(reading.taken), *outcome)
-        if name in table and name not in reading.taken
-    ]
-    for name in fillable:  # So that the rows to complete are those that lack nothing else.
-        fill(reading.scope, name)
-    rows, _ = reading.rows(request)
-    columns = {
-        name: clean(table.column(name), name).take(rows.positions) for name in dict.fromkeys([*fillable, *auxiliary])
-    }
-    for name in auxiliary:
-        ambiguity.check_text(columns[name], name)
+    reading = read_request(request, table, caller, design)
+    formulas, auxiliary = reading.formulas, list(map(table.name_of, request.missing.auxiliary))
     require(
         not set(auxiliary) & set(formulas.exposure.columns), "auxiliary", auxiliary, "columns other than the exposure"
     )
+    outcome = [] if formulas.outcome is None or formulas.outcome.surv else list(formulas.responses[0].columns)
+    spared = [*reading.roles.values(), *reading.score_names, *reading.folds]
+    covariates = formulas.covariates_to_impute(spared, reading.grouping)
+    fillable = [name for name in dict.fromkeys([*covariates, *outcome]) if name in table and name not in spared]
+    with_gaps = [name for name in fillable if fill(reading.scope, name)]  # So that their rows are kept.
+    nothing = Note("unused", "`missing` has nothing to impute: no covariate or outcome has gaps in the rows used.")
+    if not with_gaps:
+        return [], [nothing]
+    plan = plan_of(reading, request, design)
+    positions = plan.study.rows.positions
+    columns = {name: clean(table.column(name), name).take(positions) for name in dict.fromkeys([*fillable, *auxiliary])}
+    for name, values in columns.items():
+        require_finite(values.data[~values.gaps()], name)
+        if name in auxiliary:
+            ambiguity.check_text(values, name)
     kept_as_gaps = outcome if request.censoring is not None else []
-    gaps = {name: int(columns[name].gaps().sum()) for name in fillable if name not in kept_as_gaps}
-    if not (gaps := {name: count for name, count in gaps.items() if count}):
-        return [], Note("unused", "`missing` has nothing to impute: no covariate or outcome has gaps in the rows used.")
+    counts = {name: int(columns[name].gaps().sum()) for name in with_gaps if name not in kept_as_gaps}
+    if not (counts := {name: count for name, count in counts.items() if count}):
+        return [], [nothing]
 
-    factors = {
-        e.inputs[0]
-        for side in formulas.right_sides
-        for e in side.expressions
-        if e.calls(*DECLARES_FACTOR) and e.unwrapped.column
-    }
-    variables = {name: _variable(name, values, name in factors) for name, values in columns.items()}
-    exposure = read_exposure(formulas.written_exposure, rows, request, None)
-    given = [*_given(reading, rows, request), *([] if exposure.levels else [_variable("", exposure.values)])]
-    width = sum(max(variable.categories, 1) for variable in (*variables.values(), *given))
-    limits.COLUMNS.check(width * max(variables[name].categories - 1 for name in gaps), "An imputation model")
-    limits.CELLS.check(len(rows) * (width + 8 * options.m * len(columns)), "Imputation")
-    arms = [
-        np.arange(len(rows))[slice(None) if exposure.order is None else exposure.order][arm] for arm in exposure.arms
-    ]
-    _require_donors(variables, arms, [exposure.describe(level) for level in range(len(arms))])
-
-    seeds = [child_seed(request.seed, FIRST_STREAM + k) for k in range(options.m)]
-    work = partial(_one_imputation, [*variables.values(), *given], arms, [list(variables).index(name) for name in gaps])
-    tables = [
-        _completed(table, rows.positions, dict(zip(gaps, found, strict=True)))
-        for found in run_tasks(work, seeds, request.n_jobs, "imputation")
-    ]
-    counts = ", ".join(f"{name}: {count:,}" for name, count in gaps.items())
+    batches, notes = _batches(plan, columns)
+    work = partial(_one_imputation, imputation_model(plan, columns), batches, list(counts))
+    seeds = [child_seed(request.seed, FIRST_STREAM + k) for k in range(request.missing.m)]
+    tables = [_completed(table, positions, found) for found in run_tasks(work, seeds, request.n_jobs, "imputation")]
+    text = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
     blind = " The outcome was not used: ate() and apo() impute again with it." * (formulas.outcome is None)
-    return tables, Note("rows", f"Imputed the gaps ({counts}), taking them to be missing at random.{blind}")
+    return tables, [Note("rows", f"Imputed the gaps ({text}), taking them to be missing at random.{blind}"), *notes]
 
 
-def _variable(name: str, values: Values, is_factor: bool = False) -> Variable:
-    gaps = values.gaps()
-    known = values.take(~gaps)
-    require_finite(known.data, name)
-    if gaps.all() or (values.levels is None and not is_factor and len(np.unique(known.data)) > 2):
-        return Variable(np.nan_to_num(values.data), gaps)
-    coded, codes = known.categories(), np.zeros(len(gaps), dtype=np.intp)
-    codes[~gaps] = coded.data
-    return Variable(codes, gaps, len(coded.levels or ()))
+def _batches(plan: Plan, columns: Mapping[str, Values]) -> tuple[list[Batch], list[Note]]:
+    """Each subgroup alone, as in the analysis. One with too few donors takes its values from an imputation of all."""
+    study, by = plan.study, plan.study.rows.group("by")
+    arms, everyone = study.encoder.in_data_order(study.exposure.codes), np.arange(study.n)
 
+    def lacking(rows: np.ndarray, arm: int) -> list[str]:
+        own = (values.gaps()[rows[arms[rows] == arm]] for values in columns.values())
+        return [name for name, gaps in zip(columns, own, strict=True) if gaps.any() and (~gaps).sum() < FEWEST_DONORS]
 
-def _given(reading: Reading, rows: Rows, request: Request) -> list[Variable]:
-    """Complete predictors: subgroups, exact matches, sampling weights, and what stands for a time to event."""
-    names = [*reading.grouping, *(name for role, name in rows.roles.items() if role == "by")]
-    given = [rows.groups[name] for name in names]
-    given += [Values(np.log(rows.numeric(name)), "number") for role, name in rows.roles.items() if role == "weights"]
-    if (outcome := reading.formulas.outcome) and outcome.surv:
-        # White and Royston (2009): the status, and the cumulative hazard at the row's own time.
-        follow_up = read_follow_up(outcome.surv, rows, request.event)[0]
-        everyone = np.ones((1, len(rows)))
-        given.append(Values(1.0 * follow_up.status, "integer").categories())
-        for fails in (follow_up.status == EVENT, (follow_up.status != EVENT) & (follow_up.status != CENSORED)):
-            sets = RiskSets(follow_up.start, follow_up.stop, fails)
-            given.append(Values(sets.while_at_risk(sets.hazards(everyone))[0], "number"))
-    return [_variable("", values) for values in given]
-
-
-def _require_donors(variables: Mapping[str, Variable], arms: list[np.ndarray], names: list[str]) -> None:
-    for rows, arm in zip(arms, names, strict=True):
-        if lacking := [name for name, variable in variables.items() if (~variable.gaps[rows]).sum() < 2]:
+    levels = range(len(study.exposure.arms))
+    for arm in levels:
+        if names := lacking(everyone, arm):
             raise PsformulaError(
                 "Some gaps cannot be imputed.",
-                f"Of {counted(len(rows))} with {arm}, under two have a value of {listing(lacking, quote=False)}.",
+                f"Of {counted(int(study.exposure.counts[arm]))} with {study.exposure.describe(arm)}, under two have a "
+                f"value of {listing(names, quote=False)}.",
                 "Leave that column out: nothing shows what it would be in this arm.",
             )
+    if by is None:
+        return [Batch(everyone, np.ones(study.n, dtype=bool))], []
+    subgroups = [np.flatnonzero(by.data == code) for code in range(len(by.levels or ()))]
+    scarce = [code for code, rows in enumerate(subgroups) if any(lacking(rows, arm) for arm in levels)]
+    batches = [Batch(rows, np.ones(len(rows), dtype=bool)) for code, rows in enumerate(subgroups) if code not in scarce]
+    if not scarce:
+        return batches, []
+    text = (
+        f"Where {study.rows.roles['by']} = {listing(label_of((by.levels or ())[code]) for code in scarce)}, an arm has "
+        "under two values of some column, so the values imputed there come from a model of all the subgroups together."
+    )
+    return [*batches, Batch(everyone, np.isin(by.data, scarce))], [Note("rows", text, warn=True)]
 
 
-def _one_imputation(variables: list[Variable], arms: list[np.ndarray], wanted: list[int], seed: int) -> np.ndarray:
-    """Each row's donor, for the variables `wanted`. Each arm has its own models."""
-    rng, found = np.random.default_rng(seed), np.empty((len(wanted), len(variables[0].data)), dtype=np.intp)
-    for rows in arms:
-        own = donors([variable.take(rows) for variable in variables], rng)
-        found[:, rows] = [rows[own[k]] for k in wanted]
+def _one_imputation(
+    model: ImputationModel, batches: list[Batch], wanted: list[str], seed: int
+) -> dict[str, np.ndarray]:
+    """Each row's donor, for the columns `wanted`."""
+    rng, found = np.random.default_rng(seed), {name: np.arange(len(model.arms)) for name in wanted}
+    for rows, kept in batches:
+        for name, donors in donors_within(model, rows, rng).items():
+            if name in found:
+                found[name][rows[kept]] = donors[kept]
     return found
 
 

@@ -19,6 +19,7 @@ from psformula.diagnostics.strata import strata_table
 from psformula.errors import require
 from psformula.estimators.base import Estimator, ImpliesWeights, Matcher, Stratifies
 from psformula.estimators.catalogue import Selection, find, select
+from psformula.estimators.matching.adjusted import RegressionInMatchedSample
 from psformula.formula.expression import Expression
 from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side
@@ -127,6 +128,8 @@ def weights_of(estimator: Any, stage: Stage) -> np.ndarray:
 def _weightings(part: Part, stage: Stage) -> dict[str, np.ndarray]:
     failed = {label for label, estimate in part.estimates.items() if estimate.has_failed}
     usable = {label: e for label, e in part.estimators.items() if label not in failed and isinstance(e, ImpliesWeights)}
+    if len(usable) > 1:  # A regression in a matched sample has the weights of the plain match beside it.
+        usable = {label: e for label, e in usable.items() if not isinstance(e, RegressionInMatchedSample)}
     return {label: weights_of(estimator, stage) for label, estimator in usable.items()}
 
 
@@ -264,15 +267,15 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
 
     table = stacked(_with_weights(analysis, choice, source), compute)
     notes = [note for note in analysis.notes if note.code in ("overlap", "separation")]
-    is_matched = isinstance(analysis.estimators[analysis.primary], Matcher)
-    has_weights = all(analysis.primary in arm.weights for arm in arms)
+    matching = [label for label, e in analysis.estimators.items() if isinstance(e, Matcher)]
+    shown = (label for label in (analysis.primary, *matching) if all(label in arm.weights for arm in arms))
     return OverlapTable(
         table,
         arms,
         analysis.plan.study.exposure.label,
         by_column(analysis),
         notes,
-        analysis.primary if is_matched and has_weights else None,
+        next(shown, None) if analysis.primary in matching else None,
         bool(course),
     )
 

@@ -1,8 +1,8 @@
 """A request joined to its data: the rows, the study of them all, and the outcome. Nothing is fitted yet."""
 
 import re
-from collections import ChainMap
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -69,7 +69,9 @@ class Reading(NamedTuple):
     selection: Selection
     roles: dict[str, str]
     scores: list[ScoreColumn]
+    #: The columns that estimators match or stratify on, and the one of the learners' folds if there is one.
     grouping: list[str]
+    folds: list[str]
 
     @property
     def score_names(self) -> list[str]:
@@ -78,17 +80,24 @@ class Reading(NamedTuple):
     @property
     def taken(self) -> list[str]:
         """The columns that options name."""
-        return [*self.roles.values(), *self.score_names, *self.grouping]
+        return [*self.roles.values(), *self.score_names, *self.grouping, *self.folds]
 
     def rows(self, request: Request) -> tuple[Rows, list[Note]]:
         return read_rows(
-            self.formulas, self.scope, self.roles, self.score_names, self.grouping, request.missing == "drop"
+            self.formulas,
+            self.scope,
+            self.roles,
+            self.score_names,
+            self.grouping + self.folds,
+            request.missing == "drop",
         )
 
 
-def read_request(request: Request, table: Table, caller: Mapping[str, Any]) -> Reading:
-    scope, selection = Scope(table, caller), select(request.estimators)
-    estimators, by = selection.estimators.values(), _computed_subgroups(request.by, scope)
+def read_request(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None) -> Reading:
+    """`caller` holds the script's variables. A `design`'s own formula and subgroups keep the values that it saw."""
+    scope, selection = Scope(table, caller, design.borrowed if design else None), select(request.estimators)
+    with scope.as_the_design_saw_it() if design and request.by == design.request.by else nullcontext():
+        estimators, by = selection.estimators.values(), _computed_subgroups(request.by, scope)
     named = {role: name for role in ROLES if (name := getattr(request, role)) is not None}
     roles = {role: by if by and role == "by" else _column(table, role, name) for role, name in named.items()}
     scores = score_columns(request.scores, scope)
@@ -104,12 +113,14 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any]) -> R
         formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
     grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
     scope.computed_from += map(table.name_of, getattr(request.missing, "auxiliary", ()))
-    return Reading(scope, formulas, selection, roles, scores, grouping + fold_names)
+    return Reading(scope, formulas, selection, roles, scores, grouping, fold_names)
 
 
 def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None = None) -> Plan:
-    """`caller` holds the script's variables. A `design` lends its own first."""
-    reading = read_request(request, table, ChainMap(design.borrowed, caller) if design else caller)  # type: ignore[arg-type]
+    return plan_of(read_request(request, table, caller, design), request, design)
+
+
+def plan_of(reading: Reading, request: Request, design: Plan | None) -> Plan:
     scope, formulas, selection, *_ = reading
     filled = add_indicators(formulas, scope, reading.taken) if request.missing == "indicator" else []
     rows, row_notes = reading.rows(request)
@@ -123,6 +134,8 @@ def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design:
             study, outcome, more = history_plan.study_of(formulas, rows, request, scope)
         else:
             study, outcome, more = _study_of(reading, rows, request, design)
+    if outcome is not None and outcome.has_delayed_entry:
+        selection = selection.for_delayed_entry()
     notes = [*formulas.notes, *scope.notes, *row_notes, *filled, *more]
     if design is not None and len(rows) != design.study.n:
         text = (

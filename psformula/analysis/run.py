@@ -11,7 +11,9 @@ import numpy as np
 from psformula import limits
 from psformula.analysis.plan import Plan
 from psformula.analysis.unused import unused_by
+from psformula.diagnostics.follow_up import mark_follow_up
 from psformula.diagnostics.marks import impossible_average
+from psformula.diagnostics.residual_bias import residual_bias
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
 from psformula.errors import PsformulaError, label_of, listing
 from psformula.estimators.base import Estimator, ImpliesWeights
@@ -20,7 +22,7 @@ from psformula.inference.estimate import Estimate
 from psformula.inference.estimation import estimate_all
 from psformula.inference.pooling import over_splits, pooled_notes
 from psformula.notes import Note
-from psformula.numerics.autodiff import trace
+from psformula.numerics.autodiff import raw, trace
 from psformula.study.outcome import Outcome
 from psformula.study.request import Request
 from psformula.study.sampling import child_seed
@@ -164,17 +166,21 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
     study.encoder.columns(outcome.formula.terms)  # A faulty formula is an error, whoever would use it.
     full = stage_of(study, outcome)
     estimators, left_out = plan.selection.applicable(full, for_intervals=True)
+    if request.matched and outcome.seen is not None:  # Often only the matched were followed up.
+        outcome.sought = 1.0 * (next(iter(estimators.values())).implied_weights(full) > 0)[None]  # type: ignore[attr-defined]
     supports, screened = [estimator.support for estimator in estimators.values()], Screen()
     with trace(study.sampling.weights) as weights:
         stage = full.under(weights, score_known=request.inference == "naive")
         if any(support.needs_overlap for support in supports) or study.target.overlap:
             screened = screen(stage, any(support.weighting == "inverse" for support in supports))
         tables = estimate_all(stage, estimators, request, plan.selection.named)
+        model_notes = [*study.model_notes, *outcome.models.notes, *stage.model_notes]
         at_times = list(zip(stage.at_each_time(), tables, strict=True))
         for label, estimator in estimators.items():
             _annotate([(own, table[label]) for own, table in at_times], estimator, request, screened)
+        if not outcome.is_mean:
+            mark_follow_up(at_times, estimators)
         estimates, primary = tables[-1], plan.selection.primary(list(estimators))
-        model_notes = [*study.model_notes, *outcome.models.notes, *stage.model_notes]
         if not outcome.has_averages and not estimates[primary].has_failed:
             model_notes += full.notes_on(_all_weights(estimators[primary], stage), estimates[primary].means)
     notes = [*study.notes, *left_out, *model_notes, *sample_notes(full), *screened.notes]
@@ -187,7 +193,12 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
 
 
 def _all_weights(estimator: Estimator, stage: Stage) -> np.ndarray:
-    balancing = estimator.implied_weights(stage) if isinstance(estimator, ImpliesWeights) else 1
+    """Those under which the arms are compared. A regression has none, and the score's stand in."""
+    balancing: Any
+    if isinstance(estimator, ImpliesWeights):
+        balancing = estimator.implied_weights(stage)
+    else:
+        balancing = raw(stage.balancing)[0] if estimator.support.adjusts else 1
     return stage.study.sampling.weights[0] * balancing
 
 
@@ -198,7 +209,7 @@ def _annotate(at_times: list[tuple[Stage, Estimate]], estimator: Estimator, requ
         estimate.notes += [mark.note for mark in screened.marks if mark.falls_on(estimator, estimate.estimand)]
         if estimator.support.averages and stage.outcome.has_averages:
             estimate.notes += impossible_average(stage, estimate.means)
-        estimate.notes += remarks
+        estimate.notes += [*residual_bias(stage, estimator, estimate), *remarks]
         if request.trim is not None:
             estimate.estimand += " (trimmed)"
         if request.learners and request.learners.clip and estimator.uses_score:

@@ -155,6 +155,10 @@ class Estimator:
         """What it came to on these data, such as its number of strata."""
         return ""
 
+    def outcome_coefficients(self, stage: Stage) -> int:
+        """How many its outcome model has; 0 if it has none."""
+        return stage.coefficients(self.support.model) if self.support.model else 0
+
     def rows_used(self, stage: Stage) -> int:
         return stage.study.n
 
@@ -189,6 +193,13 @@ class Matcher(ImpliesWeights):
 
     #: Whether its error is clustered by its sets, as for small sets that were matched without replacement.
     has_independent_sets: ClassVar[bool] = False
+    #: Whether it matches without replacement, and so can run out of like rows.
+    uses_each_row_once: ClassVar[bool] = False
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether the imbalance that it leaves can bias it by more than its standard error, however many the rows."""
+        return self.uses_each_row_once
 
     def sets(self, stage: Stage) -> np.ndarray | None:
         """Each row's matched set, or -1. None where a row can be in several."""

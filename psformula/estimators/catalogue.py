@@ -39,7 +39,8 @@ from psformula.estimators.regression import Naive, Regression
 from psformula.estimators.score_regression import PSRegression
 from psformula.estimators.strata.exact import Coarsened, Exact
 from psformula.estimators.strata.stratification import LevelStrata, MultiValuedStrata, Stratification
-from psformula.estimators.survival.modelled import CensoredAIPW, CoxStandardisation
+from psformula.estimators.survival.augmented import CensoredAIPW
+from psformula.estimators.survival.standardised import CoxStandardisation
 from psformula.estimators.weighting import IPW, HorvitzThompson
 from psformula.notes import Note
 from psformula.study.stage import Stage
@@ -131,10 +132,17 @@ class Selection(NamedTuple):
 
     estimators: dict[str, Estimator]
     named: bool
+    #: The first of these labels that applies is the primary one.
+    preferred: tuple[str, ...] = ()
 
     def primary(self, applicable: Sequence[str]) -> str:
-        """It depends on the question alone, and stays even if it fails."""
-        return next((label for label in PRIMARY if label in applicable and not self.named), applicable[0])
+        """A preferred one, or else the first that adjusts. No result decides it, and it stays even if it fails."""
+        adjusting = (label for label in applicable if self.estimators.get(label, Naive).support.adjusts)
+        return next(label for label in (*self.preferred, *adjusting, *applicable) if label in applicable)
+
+    def for_delayed_entry(self) -> "Selection":
+        """Entry selects people on their risk, which only a model of the outcome allows for."""
+        return self if self.named else self._replace(preferred=("regression", *self.preferred))
 
     def applicable(self, stage: Stage, for_intervals: bool = False) -> tuple[dict[str, Estimator], list[Note]]:
         """The version of each that applies, and notes on those that an option rules out."""
@@ -186,7 +194,7 @@ def find(item: Any) -> Estimator:
 
 def select(choice: Any) -> Selection:
     if choice is None or (isinstance(choice, str) and choice == "all"):
-        return Selection({k: e for k, e in CATALOGUE.items() if choice or e.support.default}, named=False)
+        return Selection({k: e for k, e in CATALOGUE.items() if choice or e.support.default}, False, PRIMARY)
     if isinstance(choice, Mapping):
         chosen = {str(label): find(item) for label, item in choice.items()}
     else:

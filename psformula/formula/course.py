@@ -35,7 +35,8 @@ class Course(Formulas):
         self.exposures = [Expression.parse(left, scope) for left, _ in sides]
         self.names = [exposure.unwrapped.column or "" for exposure in self.exposures]
         require(all(self.names), "propensity", propensity, "a column, and nothing more, on the left of each")
-        self.scores = [self._terms(right, time) for time, (_, right) in enumerate(sides)]
+        with scope.as_the_design_saw_it():
+            self.scores = [self._terms(right, time) for time, (_, right) in enumerate(sides)]
         self.propensity_text = "; ".join(map(" ~ ".join, sides))
         self.written_exposure, self.exposure = self.exposures[0], self.exposures[0].unwrapped
         self.propensity_terms, self.response, self.outcome = self.scores[0], None, None

@@ -80,6 +80,15 @@ class Expression:
         return self.makes_gaps or any(isinstance(node, Call) and node.fills_gaps for node in self._nodes)
 
     @property
+    def reads_its_gaps(self) -> bool:
+        """Whether it asks which values are missing, or makes some so, as ``is.na(x)`` does and ``ifelse`` does not."""
+        return self.makes_gaps or any(isinstance(node, Call) and node.asks_for_gaps for node in self._nodes)
+
+    @property
+    def reads_the_score(self) -> bool:
+        return SCORE in self.inputs
+
+    @property
     def unwrapped(self) -> "Expression":
         """Without the outer ``I()`` or ``factor()`` that leave its values as they are."""
         tree = self.tree

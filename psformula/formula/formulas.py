@@ -50,14 +50,32 @@ class OutcomeFormula:
     #: The terms of the model for being censored, and their text, if they were given.
     censoring: RightSide | None = None
     censoring_text: str = ""
+    #: The left side of that model, if it has one: which censored rows dropped out.
+    dropout: Expression | None = None
 
     @property
     def offsets_text(self) -> str:
         return " + ".join(offset.label for offset in self.offsets)
 
 
+def _censoring_sides(censoring: Any, surv: Surv | None, scope: Scope) -> tuple[str, str]:
+    """The text to the left and to the right of the tilde. Only a time to event can have a left side."""
+    example = 'the right side of a formula, such as "~ treat + age"'
+    require(isinstance(censoring, str), "censoring", censoring, example)
+    text = without_comments(censoring, scope.table).strip()
+    if "~" not in text[1:]:
+        return "", text.removeprefix("~").strip()
+    require(surv is not None, "censoring", censoring, f"{example}: a left side is for the dropouts of a Surv()")
+    left, right = split_sides(text, "censoring", scope.table)
+    require(not left.startswith("Surv("), "censoring", censoring, 'who dropped out on the left, as in "lost ~ age"')
+    return left, right
+
+
 class Formulas:
     """`outcome` is None at the design stage. `taken` are the columns that options have given a role."""
+
+    #: The left side of `censoring`. No row is dropped for lacking it.
+    dropout: Expression | None = None
 
     def __init__(
         self,
@@ -71,23 +89,31 @@ class Formulas:
         def read(text: str) -> Expression:
             return Expression.parse(text, scope)
 
+        def read_for_design(text: str) -> Expression:
+            with scope.as_the_design_saw_it():
+                return read(text)
+
         def read_with_exposure(text: str, score_name: str | None = None) -> Expression:
-            return Expression.parse(text, scope, score_name).with_exposure(self.exposure)
+            """The exposure stays the design's, even if a variable of the script that defines it has changed."""
+            is_exposure = "".join(text.split()) == "".join(left.split())
+            found = read_for_design(text) if is_exposure else Expression.parse(text, scope, score_name)
+            return found.with_exposure(self.exposure)
 
         def other_columns() -> list[Expression]:
             """What a dot stands for: every column that has no other role."""
-            used = {*self.exposure.inputs, *(self.response.inputs if self.response else ()), *taken}
+            left_sides = filter(None, [self.exposure, self.response, self.dropout])
+            used = {*(name for side in left_sides for name in side.inputs), *taken}
             return [Expression.of_column(scope.table.name_of(name)) for name in scope.table.names if name not in used]
 
         left, right = split_sides(propensity, "propensity", scope.table)
         self.propensity_text = f"{left} ~ {right}"
-        if "+" in outside_brackets(tokenize(left))[1:] and read(left).calls("+"):
+        if "+" in outside_brackets(tokenize(left))[1:] and read_for_design(left).calls("+"):
             raise PsformulaError(
                 "The propensity formula takes one exposure.",
                 f"Its left side is {left}.",
                 "For each combination of two exposures write interaction(a1, a2), and for their sum I(a1 + a2).",
             )
-        self.written_exposure = read(left)
+        self.written_exposure = read_for_design(left)
         self.exposure = self.written_exposure.unwrapped
         self.response: Expression | None = None
         self._outcome_terms = RightSide(((),))
@@ -95,7 +121,10 @@ class Formulas:
             outcome_left, outcome_right = split_sides(outcome, "outcome", scope.table)
             self._outcome_text = f"{outcome_left} ~ {outcome_right}"
             self.response = read(outcome_left)
-        self.propensity_terms = parse_right_side(right, read, None if outcome is None else other_columns)
+        surv = None if self.response is None else Surv.of(self.response)
+        dropout_text, censoring_text = ("", "") if censoring is None else _censoring_sides(censoring, surv, scope)
+        self.dropout = read(dropout_text) if dropout_text else None
+        self.propensity_terms = parse_right_side(right, read_for_design, None if outcome is None else other_columns)
         if outcome is not None:
             exposure = self.exposure.with_exposure(self.exposure)
             self._outcome_terms = parse_right_side(
@@ -106,15 +135,11 @@ class Formulas:
             for text in score_terms
         }
         self.right_sides = [self.propensity_terms, self._outcome_terms, *added.values()]
-        censoring_terms, censoring_text = None, ""
+        censoring_terms = None
         if censoring is not None:
-            valid = isinstance(censoring, str) and "~" not in censoring.strip()[1:]
-            require(valid, "censoring", censoring, 'the right side of a formula, such as "~ treat + age"')
-            censoring_text = without_comments(censoring, scope.table).strip().removeprefix("~").strip()
             censoring_terms = parse_right_side(censoring_text, read_with_exposure, lambda: [exposure, *other_columns()])
             require(not censoring_terms.offsets, "censoring", censoring, "terms with no offset")
             self.right_sides.append(censoring_terms)
-        surv = None if self.response is None else Surv.of(self.response)
         #: The outcome, or each argument of its Surv().
         self.responses = list(filter(None, surv or [self.response]))
         self.notes = [note for side in self.right_sides for note in side.notes]
@@ -132,15 +157,26 @@ class Formulas:
                 surv,
                 censoring_terms,
                 censoring_text,
+                self.dropout,
             )
 
     def covariates_to_fill(self, taken: Sequence[str]) -> list[str]:
-        """The columns of the terms. Not those `taken` by an option, nor those whose gaps a term reads itself."""
+        """The columns that can have indicators. Not those `taken` by an option, nor those whose gaps a term decides."""
+        return self._covariates(taken, lambda term: term.decides_its_gaps)
+
+    def covariates_to_impute(self, taken: Sequence[str], matched_on: Sequence[str]) -> list[str]:
+        """Those of the terms, and any `matched_on`. Not those `taken`, nor those whose gaps a term asks for."""
+        return self._covariates(taken, lambda term: term.reads_its_gaps, matched_on)
+
+    def _covariates(
+        self, taken: Sequence[str], keeps_gaps: Callable[[Expression], bool], more: Sequence[str] = ()
+    ) -> list[str]:
         terms = [expression for side in self.right_sides for term in side.terms for expression in term]
         offsets = [offset for side in self.right_sides for offset in side.offsets]
-        others = [self.exposure, *self.responses, *offsets, *(term for term in terms if term.decides_its_gaps)]
+        others = [self.exposure, *self.responses, *offsets, *filter(keeps_gaps, terms)]
         spared = {*taken, *(name for expression in others for name in expression.columns)}
-        return list(dict.fromkeys(name for term in terms for name in term.columns if name not in spared))
+        names = [*(name for term in terms for name in term.columns), *more]
+        return list(dict.fromkeys(name for name in names if name not in spared))
 
     def change_right_sides(self, change: Callable[[RightSide], RightSide]) -> None:
         self.right_sides = list(map(change, self.right_sides))
@@ -158,7 +194,7 @@ class Formulas:
         def reads(sides: Sequence[RightSide], expression: Expression) -> bool:
             return any(set(expression.inputs) <= set(side.inputs) for side in sides)
 
-        for left in (exposure, response):
+        for left in (exposure, response, self.dropout):
             if left is not None and not left.columns:
                 raise PsformulaError(
                     "A formula's left side uses no column.", f"Found {left.label!r}.", "Name a column there."

@@ -72,10 +72,16 @@ def method_call(owner: Node, path: str, arguments: tuple[Node, ...], options: Op
 
 
 class Scope:
-    """Resolves names while formulas are parsed, and keeps a copy of whatever it `borrowed` from the script."""
+    """Resolves names while formulas are parsed, and keeps a copy of whatever it `borrowed` from the script.
 
-    def __init__(self, table: Table, caller: Mapping[str, Any]) -> None:
-        self.table, self.caller = table, caller
+    `kept` is what a design borrowed. It stands in for a name that the script no longer has.
+    """
+
+    def __init__(self, table: Table, caller: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> None:
+        self.table, self._kept = table, dict(kept or {})
+        self.caller: Mapping[str, Any] = ChainMap(caller, self._kept) if kept else caller  # type: ignore[arg-type]
+        #: The names whose values in the script are no longer those that the design kept.
+        self._changed = {name for name, old in self._kept.items() if not _is_same(old, self.caller[name])}
         self.borrowed: dict[str, Any] = {}
         #: Outside vectors that serve as columns, by name.
         self.vectors: dict[str, pd.Series] = {}
@@ -84,6 +90,20 @@ class Scope:
         #: The columns whose gaps have been filled in, as they were.
         self.unfilled: dict[str, Any] = {}
         self.notes: list[Note] = []
+
+    @contextmanager
+    def as_the_design_saw_it(self) -> Iterator[None]:
+        """Read a design's own formula with the values that the script's variables had when it was fitted."""
+        now = self.caller, self._changed
+        self.caller, self._changed = ChainMap(self._kept, self.caller), set()  # type: ignore[arg-type]
+        try:
+            yield
+        finally:
+            self.caller, self._changed = now
+
+    def _name_for(self, name: str) -> str:
+        """Terms are told apart by their names, so a variable's new value needs another name than the design's."""
+        return f"{name} (now)" if name in self._changed else name
 
     def column(self, name: str) -> Input:
         return Input(self.table.name_of(name))
@@ -137,10 +157,10 @@ class Scope:
         for source in (self.caller, FUNCTIONS, vars(builtins)):
             if (found := _looked_up(name, source)) and callable(function := found[0]):
                 if source is self.caller:
-                    self.borrowed |= {name: function, "__name__": source.get("__name__")}
+                    self.borrowed = {name: function, "__name__": source.get("__name__")} | self.borrowed
                 if function is np.where and len(arguments) == 3:
                     return Call("ifelse", arguments)
-                return Call(name, arguments, options, function)
+                return Call(self._name_for(name), arguments, options, function)
         raise PsformulaError(
             f"The formula calls an unknown function, {name}().",
             "It is neither one of the formula functions nor defined in the calling script.",
@@ -161,15 +181,26 @@ class Scope:
                 "Write the column's name alone: formulas look in the data first.",
             )
         is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list)
-        value = self.borrowed[name] = copy.deepcopy(value) if is_vector or isinstance(value, dict) else value
+        value = copy.deepcopy(value) if is_vector or isinstance(value, dict) else value
+        self.borrowed.setdefault(name, value)
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.table.index):
             how = "index" if isinstance(value, pd.Series) else "position"
             text = f"{name} is not a column of the data. It is from your script, matched to the rows by {how}."
             self.notes.append(Note("data", text, warn=True))
-            return Input(self.adopt(name, value))
+            return Input(self.adopt(self._name_for(name), value))
         if np.isscalar(value):
             self.notes.append(Note("data", f"{name} is {label_of(value)}, from your script."))
-        return _constant(name, value)
+        return _constant(self._name_for(name), value)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    if old is new or type(old) is not type(new):
+        return old is new
+    if isinstance(old, pd.Series | pd.Categorical):
+        return old.equals(new)
+    return (
+        repr(old) == repr(new) if np.isscalar(old) or isinstance(old, dict | list | tuple) else np.array_equal(old, new)
+    )
 
 
 def _constant(name: str, value: Any) -> Constant:

@@ -83,6 +83,17 @@ class Call(Node):
             return self.name.rpartition(".")[2] in _PANDAS_ON_GAPS
         return self.name in FILL_GAPS or self.name in ("&", "|", "%in%") or self.has_option("exclude")
 
+    @property
+    def asks_for_gaps(self) -> bool:
+        """Whether it is written to treat a missing value in its own way."""
+        skips_them = self.is_r("pmin", "pmax") and bool(self.options)
+        return (
+            self.is_r("is.na", "addNA")
+            or self.has_option("exclude")
+            or skips_them
+            or (self.outside is not None and self.fills_gaps)
+        )
+
     def evaluate(self, inputs: Mapping[str, Any], states: States) -> Any:
         function: Any = self.outside or OPERATORS.get(self.name) or FUNCTIONS[self.name]
         arguments = [node.evaluate(inputs, states) for node in self.arguments]

@@ -119,11 +119,16 @@ class Variable:
             return self.coding[data, number - len(self.levels)]
         return (data == number).astype(float)
 
-    def at(self, inputs: Mapping[str, Values]) -> np.ndarray:
-        """The data for other inputs, with the knots, means and levels of the observed ones."""
+    def at(self, inputs: Mapping[str, Values], strict: bool = True) -> np.ndarray:
+        """The data for other inputs, with the knots, means and levels of the observed ones.
+
+        A category that was never observed is refused or, unless `strict`, is in none of the levels.
+        """
         values, _ = evaluate(self.expression, inputs, self.states)
         if self.levels is None:
             return values.data
+        if not strict:
+            return pd.Index(self.levels).get_indexer(values.series())
         require_complete(values, self.label)
         values = values.categories()
         if unseen := [level for level in values.levels or () if level not in self.levels]:

@@ -96,8 +96,7 @@ class Automatic:
 
     def _coefficients(self, estimator: Estimator) -> tuple[int, int]:
         """Those of its score and of its outcome model."""
-        outcome = self.stage.coefficients(estimator.support.model) if estimator.support.model else 0
-        return self.stage.score.coefficients if estimator.uses_score else 0, outcome
+        return self.stage.score.coefficients if estimator.uses_score else 0, estimator.outcome_coefficients(self.stage)
 
     def lacks_events(self, estimator: Estimator) -> bool:
         is_slope = isinstance(self.stage.outcome.points[0], Shift)

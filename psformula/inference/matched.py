@@ -40,10 +40,13 @@ def in_matched_sample(estimator: Matcher, stage: Stage, thin: bool) -> Estimate:
         own = by_units(rows / spare, _BY_ROWS)
     else:
         used = weights > 0
-        coefficients = stage.outcome.models.implied.observed.width if estimator.support.model else len(means)
+        coefficients = estimator.outcome_coefficients(stage) or len(means)
         scaled = (rows / np.sqrt(spare) if thin else rows)[:, used]
         scaled *= np.sqrt((used.sum() - 1) / max(used.sum() - coefficients, 1))
-        own = OwnInference("matched_sets", means, _covariance(scaled, sets[used]), source=_BY_SETS)
+        unmatched = rows[:, ~used]  # They have influence through a model of censoring.
+        own = OwnInference(
+            "matched_sets", means, _covariance(scaled, sets[used]) + unmatched @ unmatched.T, source=_BY_SETS
+        )
         if sampling.clustered:
             units, alone = sampling.units[used], by_units(rows / spare, _BY_ROWS)
             shared = np.unique(sets[used] * sampling.unit_count + units, return_inverse=True)[1]

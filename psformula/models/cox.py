@@ -25,10 +25,13 @@ class Efron(NamedTuple):
     gone: np.ndarray | None
 
     @classmethod
-    def of(cls, sets: RiskSets, weights: Traced) -> "Efron":
+    def of(cls, sets: RiskSets, weights: Traced, split_ties: bool = True) -> "Efron":
+        """Without `split_ties` each time gives one term, which is Breslow's method."""
         own = gather(weights, sets.failing)
         if len(sets.times) == len(sets.failing):
             return cls(sets, own, None)
+        if not split_ties:
+            return cls(sets, sets.by_time(own), None)
         tied = np.maximum(sets.by_time(1.0 * (raw(own) > 0)), 1)[:, sets.own_time]
         counts = sets.rank_in_tie < tied
         return cls(sets, gather(sets.by_time(own), sets.own_time) * (counts / tied), sets.rank_in_tie * counts / tied)
@@ -72,12 +75,13 @@ class Cox:
     design: Design
     weights: np.ndarray
     strata: Sequence[tuple[slice, RiskSets]]
+    efron: bool = True
 
     linear = False
 
     @cached_property
     def _terms(self) -> list[Efron]:
-        return [Efron.of(sets, self.weights[:, rows]) for rows, sets in self.strata]
+        return [Efron.of(sets, self.weights[:, rows], self.efron) for rows, sets in self.strata]
 
     @cached_property
     def _event_share(self) -> float:
@@ -102,7 +106,7 @@ class Cox:
         hessians = np.zeros((len(index), len(columns), len(columns)))
         for hessian, weights, predictor in zip(hessians, self.weights[:, None], index[:, None], strict=True):
             for rows, sets in self.strata:
-                efron, x = Efron.of(sets, weights[:, rows]), columns[:, rows]
+                efron, x = Efron.of(sets, weights[:, rows], self.efron), columns[:, rows]
                 hazards = weights[:, rows] * np.exp(predictor[:, rows])
                 sizes, weighted = efron.sizes(hazards), x * hazards
                 means, centre = efron.totals(weighted) / sizes, x.mean(axis=1)
@@ -133,7 +137,7 @@ class Cox:
             column, derivatives = self.index(direction), []
             for rows, sets in self.strata:
                 with trace(self.weights[:, rows]) as weights:
-                    efron, hazards = Efron.of(sets, weights), weights * relative_hazards[:, rows]
+                    efron, hazards = Efron.of(sets, weights, self.efron), weights * relative_hazards[:, rows]
                     means = efron.totals(hazards * column[:, rows]) / efron.sizes(hazards)
                     observed = total(gather(weights, sets.failing), column[:, rows][:, sets.failing])
                     derivatives.append(gradient(observed - total(efron.weights, means)))

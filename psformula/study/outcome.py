@@ -35,6 +35,8 @@ class Outcome:
     event: Any = None
     #: 1 where it was observed, if rows are kept where it was not. There, `y` holds one of its values.
     seen: np.ndarray | None = None
+    #: 1 where its being missing is modelled: in every row or, in a matched sample, only in the matched ones.
+    sought: np.ndarray | float = 1.0
     models: OutcomeModels = field(init=False, repr=False)
     store: Store = field(init=False, repr=False, default_factory=dict)
 
@@ -78,6 +80,15 @@ class Outcome:
     def horizon(self) -> float | None:
         """For a time to event, when its measure is taken; NaN if it is over all of follow-up."""
         return None
+
+    @property
+    def has_delayed_entry(self) -> bool:
+        return False
+
+    def mean_and_sd(self, weights: np.ndarray) -> tuple[float, float]:
+        """Those of the outcome in all arms together, under sampling `weights` of shape (n,)."""
+        y, seen = self.y[0], self.among_seen(weights[None])[0]
+        return float(np.average(y, weights=seen)), float(np.cov(y, aweights=seen)) ** 0.5
 
     @property
     def details(self) -> str:

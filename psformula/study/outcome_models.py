@@ -60,6 +60,12 @@ class OutcomeModels:
         return self._regressors([INTERCEPT, *exposure, *covariates, *crossed])
 
     @property
+    def covariates(self) -> list[str]:
+        """The columns that the implied model reads, beside the exposure."""
+        side = self._study.terms if self.is_bare else self.formula.terms
+        return [name for name in side.inputs if name != EXPOSURE]
+
+    @property
     def adds_covariates(self) -> bool:
         """Whether the implied model is more than the formula."""
         return self.is_bare and any(self._study.terms.terms)

@@ -16,7 +16,7 @@ from psformula.study.learning.options import read_learners
 
 Estimand = Literal["ATE", "ATT", "ATC", "ATO"]
 Scale = Literal["difference", "ratio", "odds_ratio", "hazard_ratio"]
-Measure = Literal["risk", "survival", "rmst"]
+Measure = Literal["risk", "survival", "rmst", "time_lost"]
 Link = Literal["logit", "probit", "cloglog"]
 ExposureKind = Literal["binary", "multi", "continuous"]
 Inference = Literal["auto", "sandwich", "jackknife", "bootstrap", "bayesian_bootstrap", "naive"]

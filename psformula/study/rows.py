@@ -129,7 +129,7 @@ def read_rows(
     terms = [expression for side in formulas.right_sides for expression in side.expressions]
     numeric = [*numeric, *(name for role, name in roles.items() if role == "weights")]
     grouping = [*grouping, *(name for role, name in roles.items() if role != "weights")]
-    read = [name for expression in (*left_sides, *terms) for name in expression.columns]
+    read = [name for expression in filter(None, [*left_sides, *terms, formulas.dropout]) for name in expression.columns]
     total = len(scope.table.index)
     columns = clean_all({name: scope.raw(name) for name in dict.fromkeys([*read, *numeric])}, total)
     groups = {name: labels(scope.raw(name), name) for name in grouping}

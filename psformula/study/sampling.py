@@ -22,7 +22,8 @@ class Sampling:
 
     def __init__(self, rows: Rows, in_order: Callable[[np.ndarray], np.ndarray]) -> None:
         self.n, self.weighted, self._survey = len(rows), "weights" in rows.roles, rows.survey
-        self.clustered = "cluster" in rows.roles or rows.survey is not None
+        self._has_clusters = "cluster" in rows.roles
+        self.clustered = self._has_clusters or rows.survey is not None
         #: The design's degrees of freedom, if it has strata.
         self.df = None if rows.survey is None else rows.survey.df
         weights = in_order(rows.numeric(rows.roles["weights"])) if self.weighted else np.ones(self.n)
@@ -51,6 +52,13 @@ class Sampling:
     def units(self) -> np.ndarray:
         """Each row's independent unit: its cluster, or itself."""
         return np.arange(self.n) if self._clusters is None else self._clusters
+
+    @property
+    def alike_rows(self) -> np.ndarray | None:
+        """A code that rows share if the design makes them alike: their cluster or else their stratum, if any."""
+        if self._survey is not None and not self._has_clusters:
+            return self._survey.strata[self.units]
+        return self._clusters
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """From each row's `values`, of shape (k, n), the units' independent contributions: their totals."""

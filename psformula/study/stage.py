@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import Any, Literal, Self, TypeVar
 
@@ -11,8 +12,9 @@ from psformula.errors import PsformulaError, counted, listing
 from psformula.models.families import LOGIT, Family
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, gradient, mean, raw, recomputed, slice_totals, splice, trace
-from psformula.study.fitter import Fitter, ReplicateFitter
+from psformula.study.fitter import Fitter, ReplicateFitter, Store
 from psformula.study.leverage import CorrectedFitter, Leverage
+from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression, Population
 from psformula.study.regressors import Regressors
 from psformula.study.scores import Score
@@ -86,10 +88,14 @@ class Stage:
         stage._design, stage._full = self._design, self._full and self._full.of(outcome)
         return stage
 
-    def reweighted(self, factors: np.ndarray) -> Self:
-        """With each case weight multiplied. Its fits take the place of this stage's, so only one of the two may fit."""
+    def reweighted(self, factors: np.ndarray, models: OutcomeModels, store: Store) -> Self:
+        """With each case weight multiplied, for fitting the outcome's `models`, whose fits go in their own `store`."""
         stage = self.under(self.weights * factors, self.kind)  # type: ignore[arg-type]
         stage._design["target"] = stage.weights * self.study.in_target  # The factors hold any tilt.
+        stage.outcome = replace(self.outcome)
+        stage.outcome.models, stage.outcome.store = models, store
+        if self.outcome.seen is not None:
+            stage._retention = self._retention
         return stage
 
     def at_each_time(self) -> list[Self]:
@@ -184,11 +190,11 @@ class Stage:
     @cached_property
     def observation(self) -> FittedRegression:
         """The model of the chance that the outcome is seen."""
-        regressors = self.outcome.models.of_censoring.implied
-        model = self.glm("censoring", regressors, self.weights, self.outcome.seen, LOGIT, (), None)
+        regressors, sought = self.outcome.models.of_censoring.implied, self.outcome.sought
+        model = self.glm("censoring", regressors, self.weights * sought, self.outcome.seen, LOGIT, (), None)
         if self.kind != "full" or model.fit.drift is None:
             return model
-        if hopeless := int(((raw(model.predict()) < NO_CHANCE) & (raw(self.target) > 0)).sum()):
+        if hopeless := int(((raw(model.predict()) < NO_CHANCE) & (raw(self.target) * sought > 0)).sum()):
             terms = listing(regressors.leading_terms(model.fit.drift), 4, quote=False)
             raise PsformulaError(
                 "Some rows have no chance that their outcome is seen.",
@@ -199,7 +205,8 @@ class Stage:
 
     @cached_property
     def _retention(self) -> Traced:
-        return self.outcome.seen / self.observation.predict()
+        sought = self.outcome.sought
+        return self.outcome.seen * sought / (self.observation.predict() + (1 - sought))
 
     def followed(self, weights: Traced) -> Traced:
         """Where outcomes are missing, `weights` over the chance of being seen for those who were, and else 0."""

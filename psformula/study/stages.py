@@ -7,8 +7,9 @@ from psformula.study.outcome import Outcome, Rate
 from psformula.study.rates import RateStage
 from psformula.study.stage import Stage
 from psformula.study.study import Study
+from psformula.study.survival.hazard_ratio import HazardStage
 from psformula.study.survival.outcome import HazardRatio, Risk
-from psformula.study.survival.stage import HazardStage, RiskStage
+from psformula.study.survival.stage import RiskStage
 
 STAGES: dict[type, type[Stage]] = {Rate: RateStage, Risk: RiskStage, HazardRatio: HazardStage}
 

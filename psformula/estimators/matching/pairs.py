@@ -58,7 +58,7 @@ class SetMatching(Pairs):
 
 
 class WithoutReplacement(SetMatching):
-    support = replace(Pairs.support, estimands=("ATT", "ATC"))
+    support, uses_each_row_once = replace(Pairs.support, estimands=("ATT", "ATC")), True
 
     def obstacle(self, stage: Stage) -> str | None:
         if isinstance(stage.study.exposure, self.support.exposures) and stage.study.target.focal is None:
@@ -104,6 +104,10 @@ class NearestMatching(Pairs, Widenable):
     @property
     def suits_options(self) -> bool:
         return bool(self.replace) and self.kernel is None
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.distance == "mahalanobis"
 
     def _amounts_to_weighting(self, stage: Stage) -> bool:
         """Whether it matches on the score alone, and leaves no row out."""

@@ -1,13 +1,11 @@
 """The estimators of a matched sample that is passed as a design. They take its weights and sets as they are."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from psformula.estimators.base import ANY_OUTCOME, Matcher, Remarks, Support
-from psformula.estimators.regression import Regression
-from psformula.estimators.survival.modelled import CoxStandardisation
 from psformula.numerics.autodiff import Traced
 from psformula.study.stage import Stage
 
@@ -20,6 +18,14 @@ class Kept(NamedTuple):
     remarks: dict[int, Remarks]
     #: Which of the `remarks`, one for each subgroup, are each row's.
     subgroups: np.ndarray
+    #: The design's own `score_logits`.
+    logits: np.ndarray
+
+
+def score_logits(stage: Stage) -> np.ndarray:
+    """The log odds of each level but one, against the focal level or else the rest; of shape (levels - 1, n)."""
+    levels, focal = range(len(stage.study.exposure.arms)), stage.study.target.focal
+    return np.array([stage.score.balancing_index(level) for level in levels if level != (focal or 0)])
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,18 @@ class InMatchedSample(Matcher):
     @property
     def uses_score(self) -> bool:
         return self.matcher.uses_score
+
+    @property
+    def uses_each_row_once(self) -> bool:  # type: ignore[override]
+        return self.matcher.uses_each_row_once
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.matcher.is_inexact
+
+    def logits(self, stage: Stage) -> np.ndarray:
+        """Of the score that the rows were matched on."""
+        return self.kept.logits[:, stage.study.positions] if self.kept else score_logits(stage)
 
     def description(self) -> str:
         return self.matcher.description() + ", done before any row was dropped for its outcome" * bool(self.kept)
@@ -71,28 +89,3 @@ class InMatchedSample(Matcher):
 
     def means(self, stage: Stage) -> list[Traced]:
         return stage.arm_means(stage.weights * self.implied_weights(stage))
-
-
-class RegressionInMatchedSample(InMatchedSample):
-    """The outcome model, fitted with the matching weights and standardised over the matched target rows."""
-
-    title = "regression in the matched sample"
-    support = replace(InMatchedSample.support, model="implied")
-
-    @staticmethod
-    def _regression(stage: Stage) -> Regression:
-        return Regression() if stage.outcome.is_mean else CoxStandardisation()
-
-    def obstacle(self, stage: Stage) -> str | None:
-        if not stage.outcome.has_averages:
-            return "covariates would make its hazard ratio a conditional one; leave them out, or give `times`"
-        return self._regression(stage).obstacle(stage)
-
-    def description(self) -> str:
-        return f"regression standardisation after {super().description()}"
-
-    def models_censoring(self, stage: Stage) -> bool:
-        return False
-
-    def means(self, stage: Stage) -> list[Traced]:
-        return self._regression(stage).means(stage.reweighted(self.implied_weights(stage)))

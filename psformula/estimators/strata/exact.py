@@ -115,6 +115,10 @@ class Coarsened(Exact):
     def suits_options(self) -> bool:
         return self.bins is not None
 
+    @property
+    def is_inexact(self) -> bool:
+        return True
+
     def holds_its_weights(self, stage: Stage) -> bool:
         return True
 

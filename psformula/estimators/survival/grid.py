@@ -1,5 +1,6 @@
 """Sums over time for every row, on a grid that keeps their cost in proportion to the rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ class Grid:
         shares = (self.knots[bins] - hazard.times) / np.where(self.widths > 0, self.widths, 1)[bins]
         return hazard.at(np.append(-1, self.knots[:-1])) + self._totals(hazard.jumps * shares, hazard.times)
 
-    def mean_over_jumps(self, hazard: Baseline, of: Baseline) -> Traced:
-        """Its mean over the jumps `of` another in each bin."""
-        masses = self._totals(of.jumps, of.times)
-        return self._totals(of.jumps * hazard.at(of.times), of.times) / (masses + (raw(masses) == 0))
+    def mean_over_jumps(self, function: Callable[[np.ndarray], Traced], *hazards: Baseline) -> Traced:
+        """In each bin, the mean of a `function` of time, weighted by the jumps of some cumulative `hazards`."""
+        masses = sum(self._totals(hazard.jumps, hazard.times) for hazard in hazards)
+        totals = sum(self._totals(hazard.jumps * function(hazard.times), hazard.times) for hazard in hazards)
+        return totals / (masses + (raw(masses) == 0))

@@ -1,131 +1,182 @@
-"""Imputation by chained equations (van Buuren and Groothuis-Oudshoorn 2011). Each gap takes a donor row's value."""
+"""Imputation by chained equations (van Buuren and Groothuis-Oudshoorn 2011), with models that agree with the analysis.
 
-from collections.abc import Sequence
+A column that enters the formulas only as itself is drawn from its regression on everything else, in each arm. No such
+regression agrees with an analysis that has the column's square or a product of it. That column is drawn instead in
+proportion to its chance given the other covariates, times the likelihood of the row's exposure and outcome. This is
+the substantive-model-compatible method of Bartlett, Seaman, White and Carpenter (2015).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from psformula.models import newton
-from psformula.models.multinomial import Multinomial, softmax
-from psformula.numerics.basis import Block
-from psformula.numerics.operators import Design
-from psformula.numerics.stacks import invert
+from psformula.models.multinomial import softmax
+from psformula.study.gaps.clusters import cluster_predictors
+from psformula.study.gaps.donors import Response, proposer, sampler
+from psformula.study.gaps.likelihoods import Likelihood, of_response, of_times
+from psformula.study.gaps.predictors import Predictors
+from psformula.study.gaps.regressions import Regression
+from psformula.study.survival.follow_up import FollowUp
 
-SWEEPS, DONORS = 10, 5
-#: Added to the diagonal of X'X for standardised columns, as a share of the rows, so that copies of a column do no harm.
-RIDGE = 1e-5
-#: A logit is solved only as far as its coefficients are about to be drawn at random.
-TOLERANCE = 1e-6
+SWEEPS = 10
+#: In each sweep a row's present value competes with so many candidates, which are weighed for so many rows at a time.
+CANDIDATES, ROWS_AT_A_TIME = 10, 10_000
 
 
-class Variable(NamedTuple):
-    """Numbers, or codes below `categories`; they mean nothing in the `gaps`."""
+class Incomplete(NamedTuple):
+    """A column with `gaps`. Its `response` means nothing in those."""
 
-    data: np.ndarray
+    response: Response
     gaps: np.ndarray
-    categories: int = 0
-
-    def take(self, rows: np.ndarray) -> "Variable":
-        """With only the categories that those rows show."""
-        data, gaps = self.data[rows], self.gaps[rows]
-        if not self.categories:
-            return Variable(data, gaps)
-        seen = np.unique(data[~gaps])
-        return Variable(np.searchsorted(seen, data), gaps, len(seen))
-
-    def columns(self) -> np.ndarray:
-        """As predictors, standardised by the rows that have a value; of shape (k, n)."""
-        values = np.equal.outer(range(1, self.categories), self.data) if self.categories else self.data[None]
-        known = values[:, ~self.gaps]
-        spread = known.std(axis=1, keepdims=True)
-        return (values - known.mean(axis=1, keepdims=True)) / np.where(spread > 0, spread, np.inf)
+    is_outcome: bool = False
+    #: Whether it is drawn by the likelihood of the exposure and the outcome.
+    by_likelihood: bool = False
 
 
-def donors(variables: Sequence[Variable], rng: Generator) -> list[np.ndarray]:
-    """For each variable, the row whose value each row takes: itself, where it has one."""
-    n, blocks = len(variables[0].data), [variable.columns() for variable in variables]
-    ends = np.cumsum([1, *map(len, blocks)])
-    predictors, found = np.vstack([np.ones((1, n)), *blocks]), [np.arange(n) for _ in variables]
-    incomplete = [k for k, variable in enumerate(variables) if variable.gaps.any()]
-    imputers = {k: (_Logit if variables[k].categories else _MeanMatcher)(variables[k]) for k in incomplete}
+class Observed(NamedTuple):
+    """An outcome, or whether it was seen, with the rows in which it is `known`."""
 
-    def fill(k: int, chosen: np.ndarray) -> None:
-        found[k][imputers[k].missing] = chosen
-        predictors[ends[k] : ends[k + 1], imputers[k].missing] = blocks[k][:, chosen]
-
-    for k, imputer in imputers.items():
-        fill(k, rng.choice(imputer.known, len(imputer.missing)))
-    for _ in range(SWEEPS if len(incomplete) > 1 else 1):
-        for k, imputer in imputers.items():
-            others = np.delete(predictors, slice(ends[k], ends[k + 1]), axis=0)
-            fill(k, imputer.draw(others.take(imputer.known, axis=1), others.take(imputer.missing, axis=1), rng))
-    return found
+    response: Response
+    known: np.ndarray
 
 
-class _Imputer:
-    def __init__(self, variable: Variable) -> None:
-        self.known, self.missing = np.flatnonzero(~variable.gaps), np.flatnonzero(variable.gaps)
-        self.y, self.categories = variable.data[self.known], variable.categories
+@dataclass(frozen=True)
+class ImputationModel:
+    """Every array has a value for each row, in the data's order."""
 
-    def draw(self, x_known: np.ndarray, x_missing: np.ndarray, rng: Generator) -> np.ndarray:
-        raise NotImplementedError
+    incomplete: Mapping[str, Incomplete]
+    predictors: Predictors
+    exposure: Response
+    #: What has a model in each arm: the outcomes that are no times, and each way in which a `follow_up` can end.
+    outcomes: Sequence[Observed]
+    follow_up: FollowUp | None
+    endings: Sequence[np.ndarray]
+    clusters: np.ndarray | None
 
-
-def _normal_draw(information: np.ndarray, rng: Generator) -> np.ndarray:
-    return np.linalg.solve(np.linalg.cholesky(information).T, rng.standard_normal(len(information)))
-
-
-class _MeanMatcher(_Imputer):
-    """Predictive mean matching: a row whose fitted value is near a prediction from drawn coefficients."""
-
-    def draw(self, x_known: np.ndarray, x_missing: np.ndarray, rng: Generator) -> np.ndarray:
-        width, n = x_known.shape
-        y, gram = self.y - self.y.mean(), x_known @ x_known.T + RIDGE * n * np.eye(width)
-        coef = np.linalg.solve(gram, x_known @ y)
-        fitted = coef @ x_known
-        sigma = np.linalg.norm(y - fitted) / np.sqrt(rng.chisquare(max(n - width, 1)))
-        wanted = (coef + sigma * _normal_draw(gram, rng)) @ x_missing
-        order = np.argsort(fitted)
-        return self.known[order[_near(fitted[order], wanted, rng)]]
+    @property
+    def arms(self) -> np.ndarray:
+        return self.exposure.data if self.exposure.is_categorical else np.zeros(len(self.exposure.data), dtype=np.intp)
 
 
-def _near(ordered: np.ndarray, wanted: np.ndarray, rng: Generator) -> np.ndarray:
-    """For each value `wanted`, one of its nearest in `ordered` at random; and of tied ones, any."""
-    count = min(DONORS, len(ordered))
-    midpoints = (ordered[:-count] + ordered[count:]) / 2
-    chosen = ordered[np.searchsorted(midpoints, wanted) + rng.integers(count, size=len(wanted))]
-    return rng.integers(np.searchsorted(ordered, chosen, "left"), np.searchsorted(ordered, chosen, "right"))
+def donors_within(model: ImputationModel, rows: np.ndarray, rng: Generator) -> dict[str, np.ndarray]:
+    """For each incomplete column, the row whose value each of these `rows` takes: itself, where it has one."""
+    chain = _Chain(model, rows, rng)
+    order = sorted(
+        chain.missing,
+        key=lambda name: (not model.incomplete[name].by_likelihood, not model.incomplete[name].is_outcome),
+    )
+    by_likelihood = [name for name in order if model.incomplete[name].by_likelihood]
+    sweeps = SWEEPS if len(order) > 1 or by_likelihood else 1
+    for sweep in range(sweeps):
+        models = list(chain.likelihoods()) if sweep and by_likelihood else None
+        for name in order:
+            if models is not None and name in by_likelihood:
+                chain.draw_by_likelihood(name, models)
+            else:
+                chain.draw_by_regression(name, is_last=sweep == sweeps - 1)
+    return chain.donors
 
 
-class _Logit(_Imputer):
-    """A multinomial logit. A few light rows of every category keep it finite (White, Daniel and Royston 2010)."""
+class _Chain:
+    """One imputation of some `rows`. Other row numbers here are places among those, but for the values of `donors`."""
 
-    coef: np.ndarray | None = None
-
-    def draw(self, x_known: np.ndarray, x_missing: np.ndarray, rng: Generator) -> np.ndarray:
-        if self.categories == 1:
-            return np.full(len(self.missing), self.known[0])
-        equations = self._augmented(x_known)
-        start = np.zeros((1, (self.categories - 1) * len(x_known))) if self.coef is None else self.coef
-        ridge = RIDGE * np.eye(start.shape[1])[None]
-        information = equations.hessian(equations.index(start)) + ridge if self.coef is None else self.information
-        solved = newton.solve(equations, start, invert(information), ridge, TOLERANCE, len(self.y)).coef
-        self.coef = solved if np.isfinite(solved).all() else start
-        self.information: np.ndarray = equations.hessian(equations.index(self.coef)) + ridge
-        drawn = (self.coef[0] + _normal_draw(self.information[0], rng)).reshape(self.categories - 1, -1)
-        chances = softmax((drawn @ x_missing)[None])[0]
-        codes = (np.cumsum(chances, axis=0)[:-1] < rng.random(len(self.missing))).sum(axis=0)
-        return self.known[np.unique(self.y, return_index=True)[1][codes]]
-
-    def _augmented(self, x: np.ndarray) -> Multinomial:
-        """For each predictor and category, a row half a standard deviation to each side of the centre."""
-        width = len(x)
-        steps = np.hstack([np.eye(width), -np.eye(width)]) / 2
-        steps[0] = 1
-        added = np.repeat(np.arange(self.categories), 2 * width)
-        weights = np.append(np.ones(len(self.y)), np.full(len(added), width / len(added)))
-        design = Design([(Block(np.hstack([x, np.tile(steps, self.categories)])), np.eye(width))])
-        return Multinomial(
-            design, weights[None], 1.0 * np.equal.outer(range(self.categories), np.append(self.y, added))
+    def __init__(self, model: ImputationModel, rows: np.ndarray, rng: Generator) -> None:
+        self.model, self.rows, self.rng, self.predictors = model, rows, rng, model.predictors
+        self.arms = [np.flatnonzero(model.arms[rows] == arm) for arm in np.unique(model.arms[rows])]
+        self.donors = {name: rows.copy() for name in model.incomplete}
+        gaps = {name: column.gaps[rows] for name, column in model.incomplete.items()}
+        self.missing = {name: np.flatnonzero(own) for name, own in gaps.items() if own.any()}
+        self.reading = {name: self.predictors.reading(name) for name in self.missing}
+        for name, missing in self.missing.items():
+            self.donors[name][missing] = rng.choice(rows[~gaps[name]], len(missing))
+        self.x = np.nan_to_num(
+            self.predictors.at(range(len(self.predictors.columns)), rows, self.donors), posinf=0, neginf=0
         )
+
+    def _terms_with(self, name: str, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
+        """The predictors that read a column, in some `rows`, if it had the values of these `donors`."""
+        places = np.flatnonzero(self.reading[name]).tolist()
+        read = {other for place in places for other in self.predictors.columns[place].reads if other in self.donors}
+        return self.predictors.at(
+            places, self.rows[rows], {other: self.donors[other][rows] for other in read} | {name: donors}
+        )
+
+    def _fill(self, name: str, rows: np.ndarray, donors: np.ndarray) -> None:
+        self.donors[name][rows] = donors
+        self.x[np.ix_(self.reading[name], rows)] = np.nan_to_num(
+            self._terms_with(name, rows, donors), posinf=0, neginf=0
+        )
+
+    def _of_clusters(self, x: np.ndarray, rows: np.ndarray, known: np.ndarray, response: Response) -> np.ndarray:
+        """Further predictors of a `response` that is `known` in some of these `rows`; none without clusters."""
+        if self.model.clusters is None:
+            return x[:0]
+        return cluster_predictors(x, known, response.as_numbers, self.model.clusters[self.rows[rows]], self.rng)
+
+    def draw_by_regression(self, name: str, is_last: bool) -> None:
+        column = self.model.incomplete[name]
+        used = ~self.reading[name] & ((self.predictors.reveals != "outcome") | (not column.is_outcome))
+        x = self.x[used]
+        if column.is_outcome and is_last and len(self.arms) > 1:
+            x = np.vstack([x, self._inverse_scores()])
+        for arm in self.arms:
+            gaps = column.gaps[self.rows[arm]]
+            if gaps.any():
+                known, missing = np.flatnonzero(~gaps), np.flatnonzero(gaps)
+                response, own = column.response.take(self.rows[arm[known]]), x.take(arm, axis=1)
+                if len(further := self._of_clusters(own, arm, known, response)):
+                    own = np.vstack([own, further])
+                chosen = sampler(Regression(own.take(known, axis=1)), response, self.rng)(own.take(missing, axis=1), 1)[
+                    0
+                ]
+                self._fill(name, arm[missing], self.rows[arm[known[chosen]]])
+
+    def _inverse_scores(self) -> np.ndarray:
+        """1 over each row's chance of its own arm, standardised.
+
+        As a predictor it makes the weighted mean of the imputed outcomes right, where their linear model is not.
+        """
+        codes, model = self.model.exposure.take(self.rows).data, Regression(self.x[self.predictors.reveals == ""])
+        chances = softmax((model.categorical(codes, len(self.arms), None) @ model.x)[None])[0]
+        weights = 1 / chances[codes, np.arange(len(codes))]
+        return weights / weights.mean()
+
+    def draw_by_likelihood(self, name: str, models: Sequence[Likelihood]) -> None:
+        """Each row keeps its value or takes a candidate's, in proportion to their likelihoods under the `models`."""
+        everyone, changing, pool = np.arange(len(self.rows)), self.reading[name], self.donors[name].copy()
+        response, others = (
+            self.model.incomplete[name].response.take(pool),
+            self.x[(self.predictors.reveals == "") & ~changing],
+        )
+        others = np.vstack([others, self._of_clusters(others, everyone, everyone, response)])
+        propose = proposer(Regression(others.copy()), response, self.rng)
+        for rows in np.array_split(self.missing[name], len(self.missing[name]) // ROWS_AT_A_TIME + 1):
+            proposed, logarithms = propose(others[:, rows], rows, CANDIDATES)
+            candidates, x = pool[proposed], self.x[:, rows]
+            terms = self._terms_with(name, np.tile(rows, len(candidates)), candidates.ravel())
+            changes = terms.reshape(len(terms), *candidates.shape).swapaxes(0, 1) - x[changing]
+            logarithms += sum(model.of_candidates(rows, x, changing, changes) for model in models)
+            logarithms[~np.isfinite(changes).all(axis=1) | np.isnan(logarithms)] = -np.inf
+            best = (logarithms + self.rng.gumbel(size=candidates.shape)).argmax(axis=0)
+            self._fill(name, rows, candidates[best, np.arange(len(rows))])
+
+    def likelihoods(self) -> Iterator[Likelihood]:
+        """The exposure's given the covariates and, in each arm, those of the outcome."""
+        model, rng, x, reveals = self.model, self.rng, self.x, self.predictors.reveals
+
+        def of_these_rows(response: Response) -> Response:
+            return response._replace(data=response.data[self.rows])
+
+        yield from of_response(x, reveals == "", np.arange(len(self.rows)), of_these_rows(model.exposure), rng)
+        for arm in self.arms:
+            for response, known in model.outcomes:
+                yield from of_response(
+                    x, reveals != "outcome", arm[known[self.rows[arm]]], of_these_rows(response), rng
+                )
+            if model.follow_up is not None:
+                follow_up = model.follow_up.take(self.rows[arm])
+                for fails in model.endings:
+                    yield from of_times(x, reveals != "outcome", arm, follow_up, fails[self.rows[arm]], rng)

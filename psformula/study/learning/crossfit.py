@@ -76,9 +76,16 @@ def fitted(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray],
         return lambda x: np.tile(np.eye(task.classes)[y[0]] if task.classes else y[0], (len(x), 1))
     learner = _seeded(learner, task.seed)
     learner.fit(task.x[rows], y, **_weighting(learner, weights, task.role))
+    if not task.classes and hasattr(learner, "classes_"):
+        raise PsformulaError(
+            f"The learner for the {task.role} is a classifier that gives no probabilities.",
+            f"{name_of(learner)} predicts labels, which are not the mean that is needed.",
+            "Give a regressor or, for a binary outcome, a classifier that has predict_proba.",
+        )
 
     def predict(x: np.ndarray) -> np.ndarray:
-        found = np.asarray(learner.predict_proba(x) if task.classes else learner.predict(x), dtype=float)
+        own = x.copy()  # A learner may work in place, and others have yet to see these rows.
+        found = np.asarray(learner.predict_proba(own) if task.classes else learner.predict(own), dtype=float)
         if not np.isfinite(found).all() or (task.classes and found.min() < 0):
             raise ValueError("its predictions are not all finite, or are not probabilities")
         return found.reshape(len(x), max(task.classes, 1))

@@ -1,59 +1,85 @@
 """When each row entered and left, and why it left: what ``Surv()`` says."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import infer_dtype
 
-from psformula.data.cleaning import Values
-from psformula.data.codings import find_level, order_was_chosen
-from psformula.errors import PsformulaError, counted, label_of, listing
+from psformula.errors import PsformulaError, counted
 from psformula.formula.expression import Expression
-from psformula.formula.formulas import Surv
+from psformula.formula.formulas import OutcomeFormula
 from psformula.formula.variables import left_side
 from psformula.models.scores import effective_size
 from psformula.notes import Note
+from psformula.numerics.autodiff import Traced, clip, exp, log, running_totals
 from psformula.numerics.risk_sets import RiskSets
 from psformula.study.rows import Rows
+from psformula.study.survival.periods import require_one_row_each
+from psformula.study.survival.status import CENSORED, COMPETING, EVENT, read_dropout, read_status
 
-CENSORED, EVENT, COMPETING = 0, 1, 2
-#: "dropout" is censoring other than that of all who are left when follow-up ends.
-Failure = Literal["event", "any event", "censoring", "dropout"]
-_MEANS_CENSORED = re.compile(r"0|false|no|none|alive|(?:right[ -])?cens.*|no event|event[ -]free", re.IGNORECASE)
+#: "administrative" is the censoring that the left side of `censoring` does not call dropout.
+Failure = Literal["event", "competing event", "any event", "administrative"]
+#: Times are tied if they differ by less than this share of a typical time. It is the tolerance of R's survival.
+TIED = 1.5e-8
 
 
 @dataclass(frozen=True, eq=False)
 class FollowUp:
-    """`start` is None if all were followed from time 0."""
+    """Arrays have one value for each row. `start` is None if all were followed from time 0."""
 
     start: np.ndarray | None
     stop: np.ndarray
     status: np.ndarray
     #: Whether any of the data's rows had a competing event.
     competes: bool
+    #: The censored rows that the user named as dropouts, or None if they named none.
+    named_dropouts: np.ndarray | None = None
     _sets: dict[Any, RiskSets] = field(default_factory=dict, repr=False)
 
     def take(self, rows: np.ndarray) -> "FollowUp":
-        return FollowUp(
-            None if self.start is None else self.start[rows], self.stop[rows], self.status[rows], self.competes
-        )
+        start, named = (None if values is None else values[rows] for values in (self.start, self.named_dropouts))
+        return FollowUp(start, self.stop[rows], self.status[rows], self.competes, named)
 
     def risk_sets(self, rows: slice, failure: Failure) -> RiskSets:
-        """At one time, events come before censorings."""
+        """At one time the event comes first, then competing events, then dropout, and last any other censoring."""
         if (key := (rows.start, rows.stop, failure)) not in self._sets:
-            status, stop = self.status[rows], self.stop[rows]
-            censored = status == CENSORED
-            fails = {
-                "event": status == EVENT,
-                "any event": ~censored,
-                "censoring": censored,
-                "dropout": censored & (stop < stop.max()),
-            }
-            start, events_first = None if self.start is None else self.start[rows], failure in ("censoring", "dropout")
-            self._sets[key] = RiskSets(start, stop, fails[failure], ~censored if events_first else None)
+            status, earlier = self.status[rows], None
+            if failure == "administrative":
+                fails = (status == CENSORED) & ~self.dropouts(np.inf)[rows]
+                earlier = ~fails
+            elif failure == "competing event":
+                fails, earlier = status == COMPETING, status == EVENT
+            else:
+                fails = status == EVENT if failure == "event" else status != CENSORED
+            self._sets[key] = RiskSets(self._start_of(rows), self.stop[rows], fails, earlier)
         return self._sets[key]
+
+    def _start_of(self, rows: slice) -> np.ndarray | None:
+        return None if self.start is None else self.start[rows]
+
+    def dropouts(self, horizon: float) -> np.ndarray:
+        """Which rows' censoring is modelled: those that the user named, or else all before the `horizon`."""
+        return (self.status == CENSORED) & (self.stop < horizon) if self.named_dropouts is None else self.named_dropouts
+
+    def dropout_sets(self, rows: slice, dropouts: np.ndarray) -> RiskSets:
+        """The risk sets in which these `dropouts` fail. A row with an event at the same time has already left."""
+        return RiskSets(self._start_of(rows), self.stop[rows], dropouts[rows], self.status[rows] != CENSORED)
+
+    def incidence(self, rows: slice, weights: Traced) -> tuple[np.ndarray, Traced]:
+        """The times of any event, and the rise of the event's risk at each, of shape (R, times).
+
+        This is Aalen and Johansen's estimate under the rows' `weights`, and Kaplan and Meier's if no events compete.
+        """
+        sets = self.risk_sets(rows, "any event")
+        hazard = sets.hazards(weights)
+        log_staying = log(clip(1 - hazard, 1e-12, 2))
+        free_before = exp(running_totals(log_staying) - log_staying)
+        if self.competes:
+            hazard = sets.hazards(weights, self.status[rows] == EVENT)
+        return sets.times, free_before * hazard
 
     def known_until(self, rows: np.ndarray | slice) -> float:
         """The last time of these rows or, if none was then left to be censored, for ever."""
@@ -74,9 +100,14 @@ class FollowUp:
         return np.prod(1 - hazards[sets.times < time]), effective_size(followed) if followed.any() else 1.0
 
 
-def read_follow_up(surv: Surv, rows: Rows, event: Any) -> tuple[FollowUp, Any, list[Note]]:
-    """Also the status's value that is the event."""
-    start, stop = None if surv.start is None else _times(surv.start, rows), _times(surv.stop, rows)
+def read_follow_up(
+    formula: OutcomeFormula, rows: Rows, event: Any, horizons: Sequence[float] = ()
+) -> tuple[FollowUp, Any, list[Note]]:
+    """The follow-up, the status's value that is the event, and notes on how they were read."""
+    surv = formula.surv
+    assert surv is not None
+    times = _tied(np.array([_times(time, rows) for time in (surv.start, surv.stop) if time is not None]), horizons)
+    start, stop = None if surv.start is None else times[0], times[-1]
     if surv.start is not None and (empty := int((stop <= start).sum())):
         raise PsformulaError(
             "Follow-up must end after it starts.",
@@ -88,8 +119,29 @@ def read_follow_up(surv: Surv, rows: Rows, event: Any) -> tuple[FollowUp, Any, l
         if event is not None:
             raise PsformulaError("`event` has no status to pick from.", "Surv() has one argument.", "Add the status.")
     else:
-        status, cause, notes = _status(surv.status.label, left_side(surv.status, rows.columns), event)
-    return FollowUp(start, stop, status, bool((status == COMPETING).any())), cause, notes
+        status, cause, notes = read_status(surv.status, rows, event)
+    if start is not None and start.any():
+        require_one_row_each(start, stop, status == CENSORED, rows)
+    else:
+        start = None
+    dropouts = None
+    if formula.dropout is not None:
+        dropouts, more = read_dropout(formula.dropout, rows, status == CENSORED)
+        notes += more
+    return FollowUp(start, stop, status, bool((status == COMPETING).any()), dropouts), cause, notes
+
+
+def _tied(times: np.ndarray, horizons: Sequence[float]) -> np.ndarray:
+    """`times`, with those that differ only by rounding made equal: to a horizon if one is among them."""
+    distinct = np.unique(np.append(times, horizons))
+    starts_a_run = np.diff(distinct, prepend=-np.inf) > TIED * np.median(distinct[distinct <= times.max()])
+    runs, kept = np.cumsum(starts_a_run) - 1, distinct[starts_a_run]
+    kept[runs[np.searchsorted(distinct, horizons)]] = horizons
+    moved = kept[runs] != distinct
+    if not moved.any():
+        return times
+    places = pd.Index(distinct[moved]).get_indexer(times.ravel()).reshape(times.shape)
+    return np.where(places < 0, times, kept[runs][moved][places])
 
 
 def _times(expression: Expression, rows: Rows) -> Any:
@@ -108,58 +160,3 @@ def _times(expression: Expression, rows: Rows) -> Any:
             "Correct them, or replace codes for missing with NaN.",
         )
     return values.data
-
-
-def _status(label: str, values: Values, event: Any) -> tuple[np.ndarray, Any, list[Note]]:
-    coded = values.categories()
-    levels = coded.levels or ()
-    cause = None if event is None else find_level(levels, event, "event", label)
-    censored, notes = _censoring_code(label, values, levels, cause)
-    others = [place for place in range(len(levels)) if place != censored]
-    if not others:
-        raise PsformulaError(
-            "There are no events.", f"{label} is {label_of(levels[0])} in every row used.", "Check the status's coding."
-        )
-    if cause is None and len(others) > 1:
-        swapped = " If that is the time, write Surv(time, status)." * (len(others) > 5)
-        raise PsformulaError(
-            f"The status {label} has several kinds of event.",
-            f"Found {listing(levels)}.",
-            f"Name the one to study, as in event={levels[others[0]]!r}. The others then compete with it.{swapped}",
-        )
-    cause = others[0] if cause is None else cause
-    if competing := [levels[place] for place in others if place != cause]:
-        notes.append(Note("data", f"{label} = {listing(competing)} competes: after it, the event cannot happen."))
-    codes = np.full(len(levels), COMPETING, dtype=np.int8)
-    codes[[k for k in [censored] if k is not None]], codes[cause] = CENSORED, EVENT
-    return codes[coded.data], levels[cause], notes
-
-
-def _censoring_code(
-    label: str, values: Values, levels: tuple[Any, ...], cause: int | None
-) -> tuple[int | None, list[Note]]:
-    names = list(map(label_of, levels))
-    named = [place for place, name in enumerate(names) if _MEANS_CENSORED.fullmatch(name) and place != cause]
-    if len(levels) > 1 and order_was_chosen(values) and cause != 0 and not named:
-        return 0, []
-    if len(named) == 1:
-        return named[0], []
-    if len(levels) == 1:
-        return None, []
-    if len(levels) == 2 and (cause is not None or names == ["1", "2"]):
-        censored = 0 if cause is None else 1 - cause
-        how = ", as in R" * (cause is None)
-        return censored, [
-            Note(
-                "data", f"{label} = {names[censored]} is read as censored, and {names[1 - censored]} as the event{how}."
-            )
-        ]
-    if values.kind == "category" and cause not in (None, 0):
-        return 0, [Note("data", f"{label} = {names[0]} is read as censored, being its first level.", warn=True)]
-    raise PsformulaError(
-        f"The status {label} does not say which rows were censored.",
-        f"Found {listing(levels)}.",
-        f"Name the event, as in event={levels[-1]!r}."
-        if len(levels) == 2
-        else "Code censoring as 0, or make it the first level of a Categorical, and name the event with event=.",
-    )

@@ -6,9 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from psformula.models.cox import baseline_jumps
-from psformula.numerics.autodiff import Traced, concatenate, exp, gather, running_totals
+from psformula.numerics.autodiff import Traced, clip, concatenate, exp, gather, running_totals
 from psformula.numerics.risk_sets import RiskSets
 from psformula.study.prediction import FittedRegression
+
+#: Cumulative hazards stop here before they are exponentiated: no row at risk comes near it.
+LARGEST_HAZARD = 300.0
+
+
+def inverse_survival(cumulative_hazard: Traced) -> Traced:
+    """1 over the chance of getting through so much hazard."""
+    return exp(clip(cumulative_hazard, 0, LARGEST_HAZARD))
 
 
 class Baseline(NamedTuple):
@@ -33,16 +41,16 @@ class Hazards:
     """`strata` are the arms, or all rows as one."""
 
     def __init__(self, regression: FittedRegression, weights: Traced, strata: list[tuple[slice, RiskSets]]) -> None:
-        self.regression, self._weights, self._strata = regression, weights, strata
+        self.regression, self._weights, self.strata = regression, weights, strata
 
     @cached_property
-    def _index(self) -> Traced:
+    def index(self) -> Traced:
         return self.regression.index()
 
     @cached_property
     def relative(self) -> Traced:
         """At each row's own exposure."""
-        return exp(self._index)
+        return exp(self.index)
 
     def relative_at(self, level: int) -> Traced:
         return exp(self.regression.index(level))
@@ -50,9 +58,9 @@ class Hazards:
     @cached_property
     def _baselines(self) -> list[Baseline]:
         return [
-            Baseline.of(sets.times, baseline_jumps(sets, self._weights[:, rows], self._index[:, rows]))
-            for rows, sets in self._strata
+            Baseline.of(sets.times, baseline_jumps(sets, self._weights[:, rows], self.index[:, rows]))
+            for rows, sets in self.strata
         ]
 
     def baseline(self, level: int) -> Baseline:
-        return self._baselines[min(level, len(self._strata) - 1)]
+        return self._baselines[min(level, len(self.strata) - 1)]

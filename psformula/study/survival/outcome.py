@@ -21,10 +21,13 @@ from psformula.study.outcome import Outcome
 from psformula.study.request import Request
 from psformula.study.rows import Rows
 from psformula.study.study import Study
-from psformula.study.survival.follow_up import CENSORED, COMPETING, EVENT, FollowUp, read_follow_up
+from psformula.study.survival.follow_up import FollowUp, read_follow_up
+from psformula.study.survival.status import CENSORED, COMPETING, EVENT
 
 #: The most times at which a whole curve is given.
 CURVE_TIMES = 60
+#: With fewer at risk, one event could make a rare outcome seem common.
+FEWEST_FOR_RARITY = 20
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,6 +55,15 @@ class TimeToEvent(Outcome):
     def horizon(self) -> float:
         return np.nan
 
+    @property
+    def has_delayed_entry(self) -> bool:
+        return self.follow_up.start is not None
+
+    @property
+    def dropouts(self) -> np.ndarray:
+        """Which rows' censoring a model of censoring describes. What comes after the last time that counts cannot."""
+        raise NotImplementedError
+
     def _taken(self, rows: np.ndarray) -> Self:
         return replace(self, y=self.y[:, rows], follow_up=self.follow_up.take(rows))
 
@@ -66,6 +78,18 @@ class HazardRatio(TimeToEvent):
 
     name, has_averages = "hazard-ratio", False
 
+    @property
+    def dropouts(self) -> np.ndarray:
+        return self.follow_up.dropouts(self.follow_up.stop[self.follow_up.status == EVENT].max())
+
+    def mean_and_sd(self, weights: np.ndarray) -> tuple[float, float]:
+        """Of having had the event by the end of follow-up, or by when too few are left to tell."""
+        everyone = slice(0, len(weights))
+        at_risk = self.follow_up.risk_sets(everyone, "any event").at_risk(np.ones((1, len(weights))))[0]
+        rises = self.follow_up.incidence(everyone, weights[None])[1][0]
+        risk = float(rises[at_risk >= min(FEWEST_FOR_RARITY, at_risk.max() / 2)].sum())
+        return risk, max(risk * (1 - risk), 0) ** 0.5
+
     def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
         follow_up = self.follow_up
         time = follow_up.stop[rows] - (0 if follow_up.start is None else follow_up.start[rows])
@@ -77,9 +101,13 @@ class HazardRatio(TimeToEvent):
 
     @property
     def weighted_prose(self) -> str:
-        entry = ", with delayed entry" * (self.follow_up.start is not None)
-        return (
+        entry = ", with delayed entry" * self.has_delayed_entry
+        text = (
             f"Hazard ratios come from a weighted Cox regression on the exposure, with Efron's method for ties{entry}."
+        )
+        return text + (self.formula.censoring is not None) * (
+            " Each weight changed over time, by the stabilised inverse probability of remaining uncensored (Robins "
+            "and Finkelstein 2000)."
         )
 
     @property
@@ -124,11 +152,20 @@ class Risk(TimeToEvent):
         return self.time
 
     @property
+    def dropouts(self) -> np.ndarray:
+        return self.follow_up.dropouts(self.time)
+
+    def mean_and_sd(self, weights: np.ndarray) -> tuple[float, float]:
+        times, rises = self.follow_up.incidence(slice(0, len(weights)), weights[None])
+        mean, square = (rises[0] @ self.loss(times) ** power for power in (1, 2))
+        return self.from_loss(mean), max(square - mean**2, 0) ** 0.5
+
+    @property
     def weighted_prose(self) -> str:
         if self.formula.censoring is not None:
             return "Weights were multiplied by the inverse probability of remaining uncensored."
         curves = "Aalen-Johansen" if self.follow_up.competes else "Kaplan-Meier"
-        return f"Weighted curves are {curves} estimates{', with delayed entry' * (self.follow_up.start is not None)}."
+        return f"Weighted curves are {curves} estimates{', with delayed entry' * self.has_delayed_entry}."
 
     def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
         stop, status = self.follow_up.stop[rows], self.follow_up.status[rows]
@@ -211,17 +248,16 @@ class Survival(Risk):
         return 1 - loss
 
 
-class RestrictedMean(Risk):
+class TimeLost(Risk):
+    """The area under the event's risk, up to the horizon."""
+
     counts_events, loses_time = False, True
+    noun, preposition = "mean time", "lost to"
 
     @property
     def measure(self) -> str:
-        words = {
-            None: "Restricted mean",
-            "difference": "Difference in restricted mean",
-            "ratio": "Ratio of restricted mean",
-        }
-        return f"{words[self.contrasts.scale]} time before"
+        start = {None: "", "difference": "Difference in ", "ratio": "Ratio of "}[self.contrasts.scale]
+        return f"{start}{self.noun} {self.preposition}".capitalize()
 
     @property
     def bounds(self) -> tuple[float, float]:  # type: ignore[override]
@@ -232,12 +268,16 @@ class RestrictedMean(Risk):
     def loss(self, times: np.ndarray) -> np.ndarray:
         return np.maximum(self.time - times, 0)
 
+
+class RestrictedMean(TimeLost):
+    noun, preposition = "restricted mean time", "before"
+
     def from_loss(self, loss: Traced) -> Traced:
         return self.time - loss
 
 
 AT_A_HORIZON = (Risk,)
-MEASURES = {"risk": Risk, "survival": Survival, "rmst": RestrictedMean}
+MEASURES = {"risk": Risk, "survival": Survival, "rmst": RestrictedMean, "time_lost": TimeLost}
 
 
 def read_time_to_event(
@@ -252,28 +292,33 @@ def read_time_to_event(
         )
     require(request.family is None, "family", request.family and request.family.name, "none with Surv()")
     require(not formula.offsets, "offset", formula.offsets_text, "none with Surv()")
-    follow_up, event, notes = read_follow_up(formula.surv, rows, request.event)
+    horizons = _horizons(request.times)
+    follow_up, event, notes = read_follow_up(formula, rows, request.event, horizons)
     formula = replace(
         formula, terms=_with_constant(formula.terms), censoring=formula.censoring and _with_constant(formula.censoring)
     )
     censoring = request.censoring
-    require(censoring is None or follow_up.start is None, "censoring", censoring, "none with delayed entry")
+    wanted = "none with delayed entry: put its terms in the outcome formula, whose Cox model then allows for them"
+    require(censoring is None or follow_up.start is None, "censoring", censoring, wanted)
     shared = (formula, 1.0 * (follow_up.status == EVENT)[None], POISSON)
     if request.scale == "hazard_ratio":
         require(
             request.times is None, "times", request.times, "none for a hazard ratio, which is over all of follow-up"
         )
         require(request.measure is None, "measure", request.measure, "`times` too, with the horizons")
-        require(censoring is None, "censoring", censoring, "it with `times`: a hazard ratio does not support it")
         return HazardRatio(*shared, contrasts._replace(scale="ratio"), event, follow_up=follow_up), notes
     has_times = request.times is not None or request.scale is None
     require(has_times, "scale", request.scale, "`times` too, with the horizons; or no scale, for the hazard ratio")
     kind = MEASURES[request.measure or "risk"]
-    require(
-        kind is not RestrictedMean or request.scale != "odds_ratio", "scale", request.scale, '"difference" or "ratio"'
-    )
-    require(kind is not Survival or not follow_up.competes, "measure", "survival", '"risk" where events compete')
-    return kind(*shared, contrasts, event, follow_up=follow_up, horizons=_horizons(request.times)), notes
+    require(not kind.loses_time or request.scale != "odds_ratio", "scale", request.scale, '"difference" or "ratio"')
+    if follow_up.competes and kind in (Survival, RestrictedMean):
+        raise PsformulaError(
+            f'measure="{request.measure}" is not defined where events compete.',
+            "It would count those who had a competing event as event-free for ever.",
+            f'Pass measure="{"time_lost" if kind.loses_time else "risk"}", which is of this event alone. For the time '
+            f"free of every event, write the status as a comparison, as in Surv(time, status != 0).",
+        )
+    return kind(*shared, contrasts, event, follow_up=follow_up, horizons=horizons), notes
 
 
 def _with_constant(side: RightSide) -> RightSide:
@@ -287,5 +332,7 @@ def _horizons(times: Any) -> tuple[float, ...]:
     listed = list(islice(times, limits.TIMES.most + 1)) if np.iterable(times) else [times]
     limits.TIMES.check(len(listed))
     valid = bool(listed) and all(is_number(time) and time > 0 for time in listed)
-    require(valid, "times", times, "one time above 0 or several, as numbers in the units of the data")
+    require(
+        valid, "times", times, "one time above 0 or several, as numbers in the units of the data; durations are in days"
+    )
     return tuple(sorted(set(map(float, listed))))

@@ -1,4 +1,4 @@
-"""The stages of a time to event. An arm's weighted "mean" is read from its curve, or from a Cox model of the arms."""
+"""The stages of a time to event: their Cox models, and the risks that are read from an arm's weighted curve."""
 
 import copy
 from collections.abc import Callable, Hashable
@@ -11,47 +11,98 @@ from psformula.models.cox import Cox
 from psformula.models.families import POISSON
 from psformula.models.glm import ExtraColumns
 from psformula.notes import Note
-from psformula.numerics.autodiff import Traced, clip, concatenate, exp, log, raw, running_totals, total
+from psformula.numerics.autodiff import Traced, clip, concatenate, log, raw, total
+from psformula.numerics.risk_sets import RiskSets
 from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression
-from psformula.study.regressors import Regressors
 from psformula.study.stage import Stage, by_level
-from psformula.study.survival.follow_up import CENSORED, EVENT, Failure
-from psformula.study.survival.hazards import Hazards
+from psformula.study.survival.follow_up import Failure
+from psformula.study.survival.hazards import Baseline, Hazards, inverse_survival
+from psformula.study.survival.status import CENSORED
 
-#: The normal deviate past which a trend in the hazard ratio is plain.
-PLAIN_TREND = 3.0
 FEW_AT_RISK = 5
 
 
 class SurvivalStage(Stage):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._hazards: dict[Failure, Hazards] = {}
+        self._hazards: dict[str, Hazards] = {}
+        #: The latest models of dropout, by their key. A whole curve has one for each horizon, too many to keep.
+        self._dropout: dict[Hashable, list[Hazards]] = {}
 
-    def _cox(self, key: Hashable, regressors: Regressors, weights: Traced, by_arm: bool, failure: Failure) -> Hazards:
-        runs = self.study.exposure.arms if by_arm else [slice(0, self.study.n)]
-        strata = [(rows, self.outcome.follow_up.risk_sets(rows, failure)) for rows in runs]
+    def _cox(self, key: Hashable, what: str, models: OutcomeModels, sets_of: Callable[[slice], RiskSets]) -> Hazards:
+        """A bare formula gives one model for each arm, with its own baseline."""
+        regressors, weights = models.implied, self.restored(self.weights)
+        runs = self.study.exposure.arms if models.is_bare else [slice(0, self.study.n)]
+        strata = [(rows, sets_of(rows)) for rows in runs]
 
         def no_solution(_: Any) -> PsformulaError:
             return PsformulaError(
-                f"A Cox model of the {failure} has no solution.", "Its fit did not converge.", "Use fewer terms."
+                f"A Cox model of {what} has no solution.", "Its fit did not converge.", "Use fewer terms."
             )
 
-        fit = self.fitter(corrected=False).fit(
-            key, Cox(regressors.observed, raw(weights), strata), [weights], no_solution
-        )
-        return Hazards(
-            FittedRegression(regressors, POISSON, fit, ExtraColumns(), None, self.population), weights, strata
-        )
+        equations = Cox(regressors.observed, raw(weights), strata)
+        fit = self.fitter(corrected=False).fit(key, equations, [weights], no_solution)
+        regression = FittedRegression(regressors, POISSON, fit, ExtraColumns(), None, self.population)
+        return Hazards(regression, weights, strata)
 
-    def hazards(self, failure: Failure) -> Hazards:
-        """The Cox model of the event, or of censoring. A bare formula gives one for each arm."""
+    def hazards(self, failure: Failure = "event") -> Hazards:
+        """The outcome formula's Cox model of the event, or of the competing events together."""
         if failure not in self._hazards:
-            models: OutcomeModels = self.outcome.models if failure == "event" else self.outcome.models.of_censoring
-            weights = self.restored(self.weights)
-            self._hazards[failure] = self._cox(failure, models.implied, weights, models.is_bare, failure)
+            self._hazards[failure] = self._cox(
+                failure, f"the {failure}", self.outcome.models, lambda rows: self.follow_up.risk_sets(rows, failure)
+            )
         return self._hazards[failure]
+
+    @property
+    def follow_up(self) -> Any:
+        return self.outcome.follow_up
+
+    def dropout_periods(self, count: int) -> np.ndarray:
+        """For each row that dropped out, in which of up to `count` periods with equal numbers of dropouts; else -1."""
+        dropouts, stop = self.outcome.dropouts, self.follow_up.stop
+        if count == 1 or not dropouts.any():
+            return np.where(dropouts, 0, -1)
+        ordered = np.sort(stop[dropouts])
+        starts = np.unique(ordered[np.arange(count) * len(ordered) // count])
+        return np.where(dropouts, np.searchsorted(starts, stop, "right") - 1, -1)
+
+    def dropout_models(self, periods: int = 1) -> list[Hazards]:
+        """The Cox model of `censoring`, fitted once for each of so many `periods`."""
+        key = ("dropout", int(self.outcome.dropouts.sum()), periods)
+        if key not in self._dropout:
+            in_period, models = self.dropout_periods(periods), self.outcome.models.of_censoring
+
+            def of_period(period: int) -> Hazards:
+                dropouts = in_period == period
+                return self._cox(
+                    (key, period), "censoring", models, lambda rows: self.follow_up.dropout_sets(rows, dropouts)
+                )
+
+            self._dropout.clear()
+            self._dropout[key] = list(map(of_period, range(max(in_period.max(), 0) + 1)))
+        return self._dropout[key]
+
+    def arm_means(self, weights: Traced) -> list[Traced]:
+        if self.outcome.formula.censoring is None:
+            return self._weighted_means(weights)
+        return self.censoring_weighted_means(weights, self.dropout_models())
+
+    def censoring_weighted_means(self, weights: Traced, dropout: list[Hazards]) -> list[Traced]:
+        """Each arm's measure, with the `weights` divided by the chance of staying under the `dropout` models."""
+        raise NotImplementedError
+
+    @property
+    def model_notes(self) -> list[Note]:
+        fitted = {f"the {failure}": model for failure, model in self._hazards.items()}
+        if self.outcome.formula.censoring is not None and self._dropout:
+            fitted["censoring"] = self.dropout_models()[0]
+        notes = []
+        for what, model in fitted.items():
+            if model.regression.regressors and (drift := model.regression.fit.drift) is not None:
+                terms = listing(model.regression.regressors.leading_terms(drift), 4, quote=False)
+                notes.append(Note("model", f"The Cox model of {what} gives some rows no hazard, through {terms}."))
+        return notes
 
 
 class RiskStage(SurvivalStage):
@@ -70,41 +121,38 @@ class RiskStage(SurvivalStage):
                 if not (used := raw(weights)[0, arm] > 0).all():
                     where = f"{self.study.exposure.describe(level)} and the weight is above 0"
                     self.outcome.require_followed(arm.start + np.flatnonzero(used), where, (self.outcome.time,))
-        if self.outcome.formula.censoring is None:
-            return self._weighted_means(weights)
-        known = self.restored(weights) * self.censoring_weights
-        return by_level(self.arm_totals(known * self.y) / self.arm_totals(known))
+        return super().arm_means(weights)
 
     def _weighted_means(self, weights: Traced) -> list[Traced]:
-        """Aalen and Johansen's estimate, which is Kaplan and Meier's if no events compete."""
-        outcome, weights, means = self.outcome, self.restored(weights), []
-        for arm in self.study.exposure.arms:
-            sets, own = outcome.follow_up.risk_sets(arm, "any event"), weights[:, arm]
-            hazard = sets.hazards(own)
-            log_staying = log(clip(1 - hazard, 1e-12, 2))
-            free_before = exp(running_totals(log_staying) - log_staying)
-            if outcome.follow_up.competes:
-                hazard = sets.hazards(own, outcome.follow_up.status[arm] == EVENT)
-            means.append(outcome.from_loss(total(free_before * hazard, outcome.loss(sets.times))))
-        return means
+        outcome, weights = self.outcome, self.restored(weights)
+        curves = (self.follow_up.incidence(arm, weights[:, arm]) for arm in self.study.exposure.arms)
+        return [outcome.from_loss(total(rises, outcome.loss(times))) for times, rises in curves]
 
-    @property
-    def censoring_weights(self) -> Traced:
-        """For a row whose state at the horizon is known, 1 over its chance of staying uncensored until it was."""
-        follow_up, time, model = self.outcome.follow_up, self.outcome.time, self.hazards("dropout")
-        until, arms = np.minimum(follow_up.stop, time), enumerate(self.study.exposure.arms)
-        cumulative = concatenate([model.baseline(level).before(until[arm]) for level, arm in arms], axis=1)
-        return exp(model.relative * cumulative) * ((follow_up.status != CENSORED) | (follow_up.stop >= time))
+    def censoring_weighted_means(self, weights: Traced, dropout: list[Hazards]) -> list[Traced]:
+        """The mean of the rows whose state at the horizon is known, each over its chance of staying until it was."""
+        follow_up, time = self.follow_up, self.outcome.time
+        until, arms = np.minimum(follow_up.stop, time), list(enumerate(self.study.exposure.arms))
+
+        def by_row(baseline_of: Callable[[int], Baseline]) -> Traced:
+            return concatenate([baseline_of(level).before(until[arm]) for level, arm in arms], axis=1)
+
+        hazard = sum(model.relative * by_row(model.baseline) for model in dropout)
+        if follow_up.named_dropouts is not None:
+            hazard = hazard + by_row(self.administrative)
+        is_known = (follow_up.status != CENSORED) | (follow_up.stop >= time)
+        known = self.restored(weights) * inverse_survival(hazard) * is_known
+        return by_level(self.arm_totals(known * self.y) / self.arm_totals(known))
+
+    def administrative(self, level: int) -> Baseline:
+        """Minus the logarithm of an arm's Kaplan-Meier curve of the censoring that is not dropout."""
+        arm = self.study.exposure.arms[level]
+        sets = self.follow_up.risk_sets(arm, "administrative")
+        return Baseline.of(sets.times, -log(clip(1 - sets.hazards(self.weights[:, arm]), 1e-12, 2)))
 
     @property
     def model_notes(self) -> list[Note]:
-        outcome, texts = self.outcome, []
-        for failure, model in self._hazards.items():
-            if model.regression.regressors and (drift := model.regression.fit.drift) is not None:
-                terms = listing(model.regression.regressors.leading_terms(drift), 4, quote=False)
-                texts.append(f"The Cox model of the {failure} gives some rows no hazard, through {terms}.")
-        texts += [f"There are no events where {arm}." for arm in outcome.arms_without_events(self.study)]
-        return [Note("model", text) for text in texts] + self._entry_notes()
+        texts = [f"There are no events where {arm}." for arm in self.outcome.arms_without_events(self.study)]
+        return [*super().model_notes, *(Note("model", text) for text in texts), *self._entry_notes()]
 
     def _entry_notes(self) -> list[Note]:
         if self.outcome.follow_up.start is None:
@@ -119,43 +167,3 @@ class RiskStage(SurvivalStage):
                 )
                 return [Note("rows", text, warn=True)]
         return []
-
-
-class HazardStage(SurvivalStage):
-    def _weighted_means(self, weights: Traced) -> list[Traced]:
-        study, arms, weights = self.study, self.outcome.models.marginal, self.restored(weights)
-        everyone = slice(0, study.n)
-        equations = Cox(arms.observed, raw(weights), [(everyone, self.outcome.follow_up.risk_sets(everyone, "event"))])
-        fit = self.fitter().unstored(equations, [weights])
-        unbounded = np.zeros((len(fit.coef), 1), bool) if fit.drift is None else fit.drift.any(axis=1, keepdims=True)
-        if self.kind == "full" and unbounded.any():
-            raise PsformulaError(
-                "The hazard ratio is 0 or infinite.",
-                "Among the rows used, one arm has no events while another is at risk.",
-                "Compare risks instead, by giving times=.",
-            )
-        coef = fit.coef + np.where(unbounded, np.nan, 0)
-        return [exp(coef @ arms.row_at(level)) for level in range(len(study.exposure.arms))]
-
-    def as_mean(self, means: Any, weights: Callable[[], np.ndarray]) -> tuple[Stage, np.ndarray]:
-        """For two arms, whose rows push the ratio's logarithm in opposite directions."""
-        hazards, influences = self._influences(weights(), lambda means: log(means[1] / means[0]))
-        return self._linear(influences * (hazards * [-1, 1])[self.study.exposure.codes]), hazards
-
-    def notes_on(self, weights: np.ndarray, hazards: np.ndarray) -> list[Note]:
-        """A score test for a trend in the ratio over the ranks of time (Grambsch and Therneau 1994), with weights."""
-        codes, sets = self.study.exposure.codes, self.outcome.follow_up.risk_sets(slice(0, self.study.n), "event")
-        in_arm = np.equal.outer(range(len(hazards)), codes)
-        at_risk = sets.at_risk(in_arm * weights * hazards[:, None])
-        expected = np.nan_to_num(at_risk / at_risk.sum(axis=0))[:, sets.own_time]
-        own, order = weights[sets.failing], np.cumsum(np.bincount(sets.own_time))[sets.own_time]
-        information = own * expected * (1 - expected)
-        centred = order - (information @ order / information.sum(axis=1))[:, None]
-        terms = own * (in_arm[:, sets.failing] - expected) * centred
-        if not (np.abs(terms.sum(axis=1)) > PLAIN_TREND * np.linalg.norm(terms, axis=1)).any():
-            return []
-        text = (
-            "The hazards are plainly not proportional: the ratio changes with time, and this average of it depends on "
-            "the length of follow-up. Report risks or restricted means, with times=."
-        )
-        return [Note("estimand", text)]

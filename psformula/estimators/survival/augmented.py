@@ -1,55 +1,31 @@
-"""Estimators with a Cox model of the outcome. Each works with the loss: the risk, or the time lost by the horizon."""
+"""AIPW for a censored time. It works with the loss: the risk, or the time lost by the horizon."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
-from psformula.estimators.base import Estimator
 from psformula.estimators.doubly_robust import AIPW
-from psformula.estimators.regression import Regression
 from psformula.estimators.survival.grid import Grid
-from psformula.numerics.autodiff import Traced, clip, exp, row_by_row, running_totals, total
+from psformula.estimators.survival.standardised import predicted_loss
+from psformula.numerics.autodiff import Traced, exp, row_by_row, running_totals, total
 from psformula.study.stage import Stage
-from psformula.study.survival.follow_up import EVENT
+from psformula.study.survival.hazards import inverse_survival
 from psformula.study.survival.outcome import AT_A_HORIZON
-
-#: Cumulative hazards stop here before they are exponentiated: no row at risk comes near it.
-LARGEST_HAZARD = 300.0
+from psformula.study.survival.status import EVENT
 
 
-class WithCoxModel(Estimator):
+class CensoredAIPW(AIPW):
+    support = replace(AIPW.support, outcomes=AT_A_HORIZON)
+
     def obstacle(self, stage: Stage) -> str | None:
         if obstacle := super().obstacle(stage):
             return obstacle
         if stage.outcome.follow_up.competes:
             return "it does not support competing risks"
-        return None if stage.outcome.follow_up.start is None else "it does not support delayed entry"
-
-
-def predicted_loss(stage: Any, level: int) -> Traced:
-    """Each row's expected loss, had it the `level`."""
-    model, horizon = stage.hazards("event"), stage.outcome.time
-    relative, hazard = model.relative_at(level), model.baseline(level)
-    if not stage.outcome.loses_time:
-        return 1 - exp(-relative * hazard.at(np.array([horizon])))
-    grid = Grid(horizon, stage.study.n, hazard.times)
-
-    def time_lost(_: slice, relative: Traced, cumulative: Traced) -> Traced:
-        return horizon - exp(-relative[:, None] * cumulative) @ grid.widths
-
-    return row_by_row(time_lost, [relative], [grid.mean_over_time(hazard)])
-
-
-class CoxStandardisation(WithCoxModel, Regression):
-    support = replace(Regression.support, outcomes=AT_A_HORIZON)
-
-    def means(self, stage: Stage) -> list[Traced]:
-        return [stage.outcome.from_loss(stage.average(predicted_loss(stage, z))) for z in stage.outcome.points]
-
-
-class CensoredAIPW(WithCoxModel, AIPW):
-    support = replace(AIPW.support, outcomes=AT_A_HORIZON)
+        return "it does not support delayed entry" if stage.outcome.has_delayed_entry else None
 
     def left_out_of_the_default(self, stage: Stage) -> str | None:
         return None if stage.outcome.horizons else "its curve need not be monotone; name it, or give `times`"
@@ -73,10 +49,12 @@ def _completed_loss(stage: Any, level: int) -> Traced:
     (the loss, or Q(T) if censored) / G(T-) - Σ Q(s) (1/G(s) - 1/G(s-)), summed over s before the row's time T.
     """
     outcome, arm = stage.outcome, stage.study.exposure.arms[level]
-    events, censoring = stage.hazards("event"), stage.hazards("censoring")
+    events, censoring = stage.hazards(), stage.dropout_models()[0]
     hazard, leaving = events.baseline(level), censoring.baseline(level)
     stop, had_event = outcome.follow_up.stop[arm], outcome.follow_up.status[arm] == EVENT
-    grid = Grid(outcome.time, len(stop), leaving.times, *[hazard.times] * outcome.loses_time)
+    administrative = [] if outcome.follow_up.named_dropouts is None else [stage.administrative(level)]
+    jumping = [leaving, *administrative, *[hazard] * outcome.loses_time]
+    grid = Grid(outcome.time, len(stop), *(baseline.times for baseline in jumping))
     passed, within = grid.bins(stop), stop <= outcome.time
     last = len(grid.knots) - 1
 
@@ -85,34 +63,42 @@ def _completed_loss(stage: Any, level: int) -> Traced:
         relative: Traced,
         leaving_relative: Traced,
         own_hazard: Traced,
-        own_leaving: Traced,
+        own_inverse: Traced,
         at_censorings: Traced,
         over_time: Traced,
         leaving_at_knots: Traced,
         at_horizon: Traced,
+        *administrative_at_knots: Traced,
     ) -> Traced:
         bins, each = np.minimum(passed[rows], last), np.arange(len(relative))
         if outcome.loses_time:
             areas = exp(-relative[:, None] * over_time) * grid.widths
             later = running_totals(areas[:, ::-1])[:, ::-1] - areas
             remaining = outcome.time - grid.knots
-            expected = remaining - later * _grown(relative[:, None] * at_censorings)
-            own_expected = remaining[bins] - later[each, bins] * _grown(relative * own_hazard)
+            expected = remaining - later * inverse_survival(relative[:, None] * at_censorings)
+            own_expected = remaining[bins] - later[each, bins] * inverse_survival(relative * own_hazard)
         else:
             expected = 1 - exp(relative[:, None] * (at_censorings - at_horizon))
             own_expected = 1 - exp(relative * (own_hazard - at_horizon))
-        inverse = _grown(leaving_relative[:, None] * leaving_at_knots)
+        inverse = inverse_survival(reduce(add, administrative_at_knots, leaving_relative[:, None] * leaving_at_knots))
         whole_bins = total(expected * (np.arange(last + 1) < passed[rows, None]), inverse[:, 1:] - inverse[:, :-1])
-        own_inverse, own_expected = _grown(leaving_relative * own_leaving), own_expected * within[rows]
+        own_expected = own_expected * within[rows]
         last_bin = own_expected * (own_inverse - inverse[each, bins])
         seen = had_event[rows] * outcome.loss(stop[rows]) + ~had_event[rows] * own_expected
         return seen * own_inverse - whole_bins - last_bin
 
-    until = np.minimum(stop, outcome.time)
-    by_row = [events.relative[:, arm], censoring.relative[:, arm], hazard.at(until), leaving.before(until)]
-    shared = [grid.mean_over_jumps(hazard, leaving), grid.mean_over_time(hazard), leaving.at(np.append(-1, grid.knots))]
-    return row_by_row(completed, by_row, [*shared, hazard.at(grid.knots[-1:])])
-
-
-def _grown(hazard: Traced) -> Traced:
-    return exp(clip(hazard, 0, LARGEST_HAZARD))
+    until, edges, leaving_relative = (
+        np.minimum(stop, outcome.time),
+        np.append(-1, grid.knots),
+        censoring.relative[:, arm],
+    )
+    own_leaving = leaving_relative * leaving.before(until) + sum(other.before(until) for other in administrative)
+    by_row = [events.relative[:, arm], leaving_relative, hazard.at(until), inverse_survival(own_leaving)]
+    shared = [
+        grid.mean_over_jumps(hazard.at, leaving, *administrative),
+        grid.mean_over_time(hazard),
+        leaving.at(edges),
+        hazard.at(grid.knots[-1:]),
+        *(other.at(edges) for other in administrative),
+    ]
+    return row_by_row(completed, by_row, shared)

@@ -1,0 +1,206 @@
+"""Marks for a time to event, where who is under observation depends on the risk in a way that an estimator ignores.
+
+Each compares a weighted estimate with one that allows for it. The costly comparisons wait on a cheap test.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from psformula.errors import PsformulaError
+from psformula.estimators.base import Estimator, ImpliesWeights
+from psformula.estimators.survival.standardised import over_own_arms
+from psformula.inference.estimate import Estimate
+from psformula.inference.shift import BEYOND_CHANCE, MATERIAL, is_material, shift_beyond_chance
+from psformula.notes import Note
+from psformula.numerics.autodiff import Traced, raw
+from psformula.numerics.stacks import ridge_solved
+from psformula.study.stage import Stage
+
+#: Of more horizons than this, so many are checked, and a finding at one holds for all.
+MOST_HORIZONS = 4
+#: Censoring is not checked against a score with more columns: its Cox model would cost far more than the analysis.
+MOST_COLUMNS = 200
+#: The model of censoring is refitted in so many periods, to see whether its coefficients change with time.
+PERIODS = 4
+
+#: A horizon's stage, with each estimator's estimate there.
+AtTime = tuple[Any, Mapping[str, Estimate]]
+
+
+class Check(NamedTuple):
+    """A reason to doubt the estimators that it `concerns`, and the estimate that would be right if it held."""
+
+    concerns: Callable[[Estimator, Any], bool]
+    is_suspected: Callable[[Any], bool]
+    #: From a stage and the weights of an estimator, the means that allow for it.
+    allowing: Callable[[Any, Traced], list[Traced]]
+    text: str
+
+
+def mark_follow_up(at_times: Sequence[AtTime], estimators: Mapping[str, Estimator]) -> None:
+    """Add the marks, and the notes on what delayed entry assumes, to the estimates at each horizon."""
+    stage = at_times[-1][0]
+    if stage.outcome.has_delayed_entry:
+        _annotate_entry(at_times, estimators)
+    for check in _checks(stage):
+        labels = [label for label, estimator in estimators.items() if check.concerns(estimator, stage)]
+        concerned = {label: estimators[label] for label in labels}
+        if len(at_times) <= MOST_HORIZONS:
+            found = [_contradicted(check, at_time, concerned) for at_time in at_times]
+        else:
+            places = np.arange(1, MOST_HORIZONS + 1) * len(at_times) // (MOST_HORIZONS + 1)
+            anywhere = {
+                label for place in places.tolist() for label in _contradicted(check, at_times[place], concerned)
+            }
+            found = [anywhere] * len(at_times)
+        for (_, estimates), marked in zip(at_times, found, strict=True):
+            for label in marked:
+                estimates[label].notes.append(Note("mark", f"It cannot be trusted: {check.text}"))
+
+
+def _checks(stage: Any) -> list[Check]:
+    study, outcome = stage.study, stage.outcome
+    if outcome.has_delayed_entry:
+        text = (
+            "with delayed entry, the people at risk in an arm are not like all who entered it, and this shifts the "
+            "estimate. Report the Cox model, which allows for that: regression or, in a matched sample, "
+            "matching_adjusted."
+        )
+        return [Check(_has_no_outcome_model, _has_covariates, over_own_arms, text)]
+    unmodelled = (
+        "who is censored depends on the covariates, and allowing for that shifts the estimate. Pass "
+        f'censoring="~ {study.exposure.label}".'
+    )
+    mixed = (
+        "the covariates' bearing on censoring changes with time, as when the end of the study is mixed with dropout, "
+        'and allowing for that shifts the estimate. Name the dropouts, as in censoring="lost ~ ...".'
+    )
+    checks = [Check(_ignores_censoring, _censoring_follows_covariates, _allowing_for_dropout(1), unmodelled)]
+    if outcome.formula.dropout is None:
+        checks.append(
+            Check(_relies_on_censoring_model, _censoring_changes_with_time, _allowing_for_dropout(PERIODS), mixed)
+        )
+    return checks
+
+
+def _contradicted(check: Check, at_time: AtTime, estimators: Mapping[str, Any]) -> set[str]:
+    """The labels to mark. Estimators of one estimand share a bias, which the most precise of them shows best."""
+    stage, estimates = at_time
+    usable = [label for label in estimators if np.isfinite(estimates[label].errors).all()]
+    shifts: dict[str, np.ndarray] = {}
+    with suppress(PsformulaError):  # A model that cannot be fitted shows nothing.
+        for label in sorted(usable, key=lambda label: estimates[label].errors.sum()):
+            if estimates[label].estimand not in shifts and (shifts or check.is_suspected(stage)):
+                weights = stage.weights * estimators[label].implied_weights(stage)
+                means = stage.arm_means(weights), check.allowing(stage, weights)
+                shifts[estimates[label].estimand] = shift_beyond_chance(stage, *means)
+            elif not shifts:
+                break
+    found = ((label, estimates[label]) for label in usable if estimates[label].estimand in shifts)
+    return {label for label, estimate in found if is_material(shifts[estimate.estimand], estimate)}
+
+
+def _allowing_for_dropout(periods: int) -> Callable[[Any, Traced], list[Traced]]:
+    return lambda stage, weights: stage.censoring_weighted_means(weights, stage.dropout_models(periods))
+
+
+def _has_no_outcome_model(estimator: Estimator, _: Stage) -> bool:
+    return isinstance(estimator, ImpliesWeights) and not estimator.support.reads_covariates
+
+
+def _has_covariates(stage: Stage) -> bool:
+    return stage.outcome.models.adds_covariates or not stage.outcome.models.is_bare
+
+
+def _models_outcome_on(estimator: Estimator, stage: Stage, columns: Sequence[str]) -> bool:
+    """Whether its outcome model holds all these columns, so that censoring may depend on them."""
+    held = stage.outcome.models.covariates if estimator.support.reads_covariates else ()
+    return set(columns) <= set(held)
+
+
+def _ignores_censoring(estimator: Estimator, stage: Stage) -> bool:
+    is_unmodelled = isinstance(estimator, ImpliesWeights) and not estimator.models_censoring(stage)
+    return is_unmodelled and not _models_outcome_on(estimator, stage, stage.study.terms.inputs)
+
+
+def _relies_on_censoring_model(estimator: Estimator, stage: Stage) -> bool:
+    is_modelled = stage.outcome.formula.censoring is not None and isinstance(estimator, ImpliesWeights)
+    return is_modelled and not _models_outcome_on(estimator, stage, stage.outcome.models.of_censoring.covariates)
+
+
+def _censoring_follows_covariates(stage: Any) -> bool:
+    """A score test, in each arm, of the propensity terms in a Cox model of dropout. It needs no fit."""
+    study, dropouts, statistic = stage.study, stage.outcome.dropouts, 0.0
+    if not dropouts.any() or not 1 < study.propensity.observed.width <= MOST_COLUMNS:
+        return False
+    for level, arm in enumerate(study.exposure.arms):
+        sets, weights = stage.follow_up.dropout_sets(arm, dropouts), study.sampling.weights[:, arm]
+        expected, columns = sets.while_at_risk(sets.hazards(weights)), study.propensity.in_arm(level)
+        score = columns.transposed_times(weights * (dropouts[arm] - expected))
+        if dropouts[arm].any():
+            statistic += float(np.vdot(score, ridge_solved(columns.gram(weights**2 * expected), score, 1e-9)))
+    df = len(study.exposure.arms) * (study.propensity.observed.width - 1)
+    return bool(scipy.special.chdtrc(df, statistic) < 2 * scipy.special.ndtr(-BEYOND_CHANCE))
+
+
+def _censoring_changes_with_time(stage: Any) -> bool:
+    """Whether the Schoenfeld residuals of the censoring model's linear predictor stray from 0 in some period."""
+    model, periods = stage.full.dropout_models()[0], stage.dropout_periods(PERIODS)
+    totals, squares = np.zeros((2, PERIODS))
+    for rows, sets in model.strata:
+        weights, index = stage.full.weights[:, rows], model.index[:, rows]
+        means = sets.at_risk(weights * np.exp(index) * index) / sets.at_risk(weights * np.exp(index))
+        residuals = weights[0, sets.failing] * (index[0, sets.failing] - means[0, sets.own_time])
+        totals += np.bincount(periods[rows][sets.failing], residuals, PERIODS)
+        squares += np.bincount(periods[rows][sets.failing], residuals**2, PERIODS)
+    return bool((np.abs(totals) > BEYOND_CHANCE * np.sqrt(squares)).any())
+
+
+def _annotate_entry(at_times: Sequence[AtTime], estimators: Mapping[str, Estimator]) -> None:
+    """Say what the weighted curves assume, and mark the risks of an arm that is empty while others have events."""
+    assumption = Note(
+        "estimand",
+        "With delayed entry it assumes that, within each arm, neither entering nor its time is related to the risk. "
+        "Weights do not bring that about.",
+    )
+    for stage, estimates in at_times:
+        missed, text = _risk_while_unobserved(stage) if stage.outcome.has_averages else (0.0, "")
+        for label, estimate in estimates.items():
+            estimator = estimators[label]
+            estimate.notes += [assumption] * (_has_no_outcome_model(estimator, stage) and not estimate.has_failed)
+            shares_a_baseline = estimator.support.reads_covariates and not stage.outcome.models.is_bare
+            if estimator.support.adjusts and not shares_a_baseline and _outweighs(missed, estimate, stage):
+                estimate.notes.append(Note("mark", text))
+
+
+def _outweighs(loss: float, estimate: Estimate, stage: Stage) -> bool:
+    """Whether so much more `loss` in one arm would shift the estimate materially."""
+    if estimate.has_failed:
+        return False
+    is_ratio = stage.outcome.contrasts.scale not in (None, "difference")
+    return bool((loss / (estimate.means.mean() if is_ratio else 1) > MATERIAL * estimate.errors).any())
+
+
+def _risk_while_unobserved(stage: Any) -> tuple[float, str]:
+    """The most that an arm's loss would rise, had it the others' hazard while it is empty; and that in words."""
+    study, outcome, found = stage.study, stage.outcome, [(0.0, "")]
+    everyone, weights = slice(0, study.n), study.sampling.weights
+    sets, (times, rises) = (
+        stage.follow_up.risk_sets(everyone, "any event"),
+        stage.follow_up.incidence(everyone, weights),
+    )
+    to_lose = raw(outcome.loss(times)) * (1 - rises[0] @ (times <= outcome.time))
+    for level in range(len(study.exposure.arms)):
+        empty = (sets.at_risk(1.0 * (study.exposure.codes == level)[None])[0] < 0.5) & (times <= outcome.time)
+        if empty.any():
+            text = (
+                f"It cannot be trusted: nobody with {study.exposure.describe(level)} is at risk at some times up to "
+                f"{times[empty][-1]:g}, when others have events, so that arm's risk is too low. Start the clock later: "
+                "keep those followed past such a time t, and write Surv(pmax(start, t), stop, status)."
+            )
+            found.append((float((sets.hazards(weights)[0] * to_lose)[empty].sum()), text))
+    return max(found)
