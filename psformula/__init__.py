@@ -19,7 +19,7 @@ from psformula.simulation import Simulation, simulate
 from psformula.study.learning.options import Learners
 from psformula.study.request import Impute
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "IPW",
     "Balance",

@@ -97,11 +97,12 @@ def ate(
         The outcome's value that is the event. Two numbers other than 0 and 1 need it, or ``family="gaussian"``.
     times : float or list of float, optional
         For an outcome such as ``"Surv(years, died) ~ treat"``, the horizons. Without them `apo` gives whole curves.
-    measure : {"risk", "survival", "rmst"}, default "risk"
-        What is estimated at each of the `times`; the last is the restricted mean time.
+    measure : {"risk", "survival", "rmst", "time_lost"}, default "risk"
+        What is estimated at each of the `times`. The last two are the mean time before the event, and after it.
     censoring : str, optional
         The right side of a model for being censored, such as ``"~ treat + age"``. ``"~ treat"`` means one model
-        for each arm, on the propensity terms. For other outcomes, it keeps the rows where the outcome is missing.
+        for each arm, on the propensity terms. A left side, as in ``"lost ~ treat + age"``, names the dropouts
+        among the censored. For other outcomes than a time, it keeps the rows where the outcome is missing.
     link : {"logit", "probit", "cloglog"}, default "logit"
         Of a binary exposure's model.
     exposure : {"binary", "multi", "continuous"}, optional

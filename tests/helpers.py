@@ -40,6 +40,27 @@ def cohort(n=500, seed=0):
     return pd.DataFrame(columns)
 
 
+def followed(n=400, seed=0, periods=None):
+    """The cohort, with an event and a censoring that both depend on `x`. `full` is the time without censoring."""
+    data, rng = cohort(n, seed), np.random.default_rng([seed, 1])
+    time = rng.exponential(np.exp(0.4 * data["t"] - 0.5 * data["x"]))
+    censored = np.minimum(rng.exponential(2 * np.exp(-0.6 * data["x"])), 3)
+    if periods:
+        time, censored = np.ceil(time * periods) / periods, np.ceil(censored * periods) / periods
+    status = 1 * (time <= censored)
+    return data.assign(time=np.minimum(time, censored), status=status, cause=status * rng.integers(1, 3, n), full=time)
+
+
+def by_estimator(result):
+    return result.tidy().set_index("estimator")
+
+
+def errors_from(truth, result, ratio=False):
+    """How many of its standard errors each estimate lies from the truth."""
+    table, linked = by_estimator(result), np.log if ratio else np.asarray
+    return ((linked(table["estimate"]) - linked(truth)) / table["std_error"]).abs()
+
+
 def numbers(result):
     return result.tidy()[["estimate", "std_error"]].to_numpy()
 

@@ -4,9 +4,10 @@ import os
 import warnings
 
 import numpy as np
-from helpers import cohort
+from helpers import cohort, followed
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import psformula as psf
 from psformula.estimators.catalogue import CATALOGUE
@@ -107,6 +108,69 @@ def calls(draw):
     return call, f"{z} ~ {draw(terms)}", f"{y} ~ {right}", data, options
 
 
+OUTCOMES = [
+    ("y", {}),
+    ("event", {"scale": "ratio"}),
+    ("count", {"offset": " + offset(log(cost))"}),
+    ("Surv(time, status)", {}),
+    ("Surv(time, status)", {"times": [0.2, 1]}),
+    ("Surv(time, status)", {"times": 1, "measure": "rmst"}),
+    ("Surv(time, cause)", {"event": 1}),
+    ("Surv(time, cause)", {"event": 2, "times": 1, "measure": "time_lost"}),
+    ("Surv(start, time, status)", {}),
+    ("Surv(start, time, status)", {"times": 1}),
+]
+#: Each is an option of a design, but for `censoring` and `inference`.
+NEWER = [
+    {"missing": psf.Impute(2), "seed": 1},
+    {"missing": psf.Impute(2, ["cost"]), "seed": 1},
+    {"missing": "indicator"},
+    {"censoring": "~ {z}"},
+    {"censoring": "~ {z} * x"},
+    {"censoring": "I(k > 2) ~ v"},
+    {"learners": psf.Learners(LogisticRegression(), Ridge(), folds=2), "seed": 1},
+    {"weights": "w"},
+    {"cluster": "site"},
+    {"survey_strata": "k"},
+    {"by": "I(v > 0)"},
+    {"estimand": "ATT", "focal": "{focal}"},
+    {"trim": (0.1, 0.9)},
+    {"inference": "bootstrap"},
+]
+ROUTES = [None, None, "design", psf.Matching(), psf.Matching(replace=False, caliper=0.5), psf.Matching(method="full")]
+
+
+@st.composite
+def newer_calls(draw):
+    """Times to event, missing values, learners, surveys, designs, matched samples and exposures at two times."""
+    data = followed(draw(pick([*[200] * 5, 60, 20])), draw(st.integers(0, 50)), draw(pick([None, 4])))
+    data["start"] = data["time"] * (data["k"] - 1) / 6
+    for name in draw(st.lists(pick(["x", "v", "g", "k", "y", "event"]), max_size=2, unique=True)):
+        data[name] = data[name].where(data["site"] % 7 != len(name))
+    for name, change in draw(st.lists(st.tuples(pick(list(data)), pick(list(CHANGES))), max_size=1)):
+        data[name] = CHANGES[change](data[name])
+    z, (y, question), route = draw(pick(["t", "t", "t", "arm", "dose"])), draw(pick(OUTCOMES)), draw(pick(ROUTES))
+    terms = st.lists(pick(TERMS), min_size=1, max_size=3).map(" + ".join)
+    chosen = {key: value for option in draw(st.lists(pick(NEWER), max_size=3)) for key, value in option.items()}
+    design = {
+        key: value.format(z=z, focal={"t": 1}.get(z, "b")) if isinstance(value, str) else value
+        for key, value in chosen.items()
+    }
+    question = question | {key: design.pop(key) for key in ("censoring", "inference") if key in design}
+    outcome = f"{y} ~ {z}" + draw(pick(["", "", " + x"])) + question.pop("offset", "")
+    score = f"{z} ~ {draw(terms)}"
+    if y == "y" and z == "t" and draw(st.booleans()):
+        score, outcome = [score, "event ~ t + v"], "y ~ t + event"
+
+    def call(score, outcome, data, **options):
+        if route is None:
+            return psf.ate(score, outcome, data, **design | options)
+        fitted = psf.propensity(score, data, **design)
+        return psf.ate(fitted if route == "design" else fitted.match(route), outcome, **options)
+
+    return call, score, outcome, data, question
+
+
 def attempt(action):
     try:
         with warnings.catch_warnings(action="error"):
@@ -141,13 +205,17 @@ def check_call(arguments):
     assert (finite | explained).all()
     for member in ("scores", "draws", "propensity_model", "outcome_model"):
         attempt(lambda member=member: getattr(result, member))
-    for method in ("__repr__", "balance", "overlap", "weights", "evalue", "strata"):
+    for method in ("__repr__", "balance", "overlap", "weights", "evalue", "strata", "methods", "table1"):
         attempt(lambda method=method: str(getattr(result, method)()))
     return finite.any()
 
 
 def test_calls():
     assert share_answered(calls(), check_call) > 0.5
+
+
+def test_newer_calls():
+    assert share_answered(newer_calls(), check_call) > 0.35
 
 
 def joined(parts, operators):

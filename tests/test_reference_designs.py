@@ -44,7 +44,7 @@ def assert_agrees(result, record):
 def test_least_total_distance(record):
     matched = design_of(record).match(method=record["estimator"].removesuffix("_matching"), **record["options"])
     assert matched.total_distance == pytest.approx(record["values"]["total_distance"], rel=1e-8)
-    result = psf.ate(matched, record["outcome"])
+    result = psf.ate(matched, record["outcome"], estimators="matching")
     if record["other_optima"]:  # Equally good matches differ in their estimates.
         assert result.tidy()["estimate"].item() == pytest.approx(record["estimate"], abs=record["std_error"] / 3)
     else:
@@ -61,7 +61,7 @@ def test_coarsened_exact_matching(record):
 
 @records("matching")
 def test_rosenbaums_bounds(record):
-    result = psf.ate(design_of(record).match(replace=False), record["outcome"])
+    result = psf.ate(design_of(record).match(replace=False), record["outcome"], estimators="matching")
     bounds = result.rosenbaum(gamma=[*record["options"]["gamma"], record["values"]["gamma_critical"]])
     assert result.tidy()["estimate"].item() == pytest.approx(record["estimate"], rel=1e-6)
     assert bounds["p_upper"].tolist() == pytest.approx([*record["values"]["p_upper"], 0.05], rel=1e-6)

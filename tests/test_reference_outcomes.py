@@ -36,6 +36,8 @@ def test_estimate_and_error(record):
     options |= {"estimand": record["estimand"], "exposure": record["exposure_type"], "censoring": record["censoring"]}
     if record["measure"] == "mean":  # Regression needs no such model, but without one it would drop the rows.
         options["censoring"] = record["censoring"] or "~ 1"
+    elif record["censoring"]:  # Their model is of all follow-up.
+        options["censoring"] = f"I(status == 0) {record['censoring']}"
     if "replace" in options:
         options["estimators"] = psf.Matching(replace=options.pop("replace"))
     if record["quantity"] != "apo":

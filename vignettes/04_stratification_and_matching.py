@@ -129,6 +129,9 @@ line = ax.axvline(experiment.tidy()["estimate"].item(), color="black", linestyle
 # zero. An analyst with only these data could rule out a large harm, but could not have concluded that training
 # works.
 #
+# The second line, `matching_adjusted`, also regresses earnings on the score among the matched. That removes the bias of
+# any imbalance that the pairs still have, so it is the one to report. Here the caliper left little to remove.
+#
 # ## Better matches
 #
 # So far the trainees have chosen one at a time, and an early choice can take the control that a later trainee
@@ -207,7 +210,7 @@ print(design.match().overlap())
 # %%
 short = psf.propensity("treat ~ poly(age, 3) + poly(educ, 2) + black + hisp + marr + nodegree", survey)
 blind = short.match(replace=False, distance="logit", caliper=0.2)
-print(psf.ate(blind, "re78 ~ treat").tidy()["estimate"].round().item())
+print(psf.ate(blind, "re78 ~ treat").tidy()[["estimator", "estimate"]].round())
 ax = blind.balance(extra="re74 + re75").plot()
 
 # %% [markdown]

@@ -37,11 +37,12 @@ def analyse(request: Request, data: Any, caller: Mapping[str, Any], design: Anal
     require_not_stacked(table, request.by)
     if not isinstance(request.missing, Impute):
         return _one(request, table, caller, design)
-    tables, notes = impute(request, table, caller, design.plan if design else None)
+    tables, notes, by_likelihood = impute(request, table, caller, design.plan if design else None)
     analysis = (
         _pooled(request, tables, caller, [design] * len(tables)) if tables else _one(request, table, caller, design)
     )
-    return replace(analysis, plan=replace(analysis.plan, notes=[*notes, *analysis.plan.notes]))
+    plan = replace(analysis.plan, notes=[*notes, *analysis.plan.notes], imputed_by_likelihood=by_likelihood)
+    return replace(analysis, plan=plan)
 
 
 def _table(data: Any, design: Analysis | None) -> Table:

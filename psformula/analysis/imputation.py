@@ -31,10 +31,15 @@ class Batch(NamedTuple):
     kept: np.ndarray
 
 
-def impute(
-    request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None
-) -> tuple[list[Table], list[Note]]:
-    """The completed tables, or none if there is nothing to impute, and what was done."""
+class Imputed(NamedTuple):
+    """The completed `tables`, or none if there was nothing to impute, and what was done."""
+
+    tables: list[Table]
+    notes: list[Note]
+    by_likelihood: tuple[str, ...] = ()
+
+
+def impute(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None) -> Imputed:
     reading = read_request(request, table, caller, design)
     formulas, auxiliary = reading.formulas, list(map(table.name_of, request.missing.auxiliary))
     require(
@@ -47,7 +52,7 @@ def impute(
     with_gaps = [name for name in fillable if fill(reading.scope, name)]  # So that their rows are kept.
     nothing = Note("unused", "`missing` has nothing to impute: no covariate or outcome has gaps in the rows used.")
     if not with_gaps:
-        return [], [nothing]
+        return Imputed([], [nothing])
     plan = plan_of(reading, request, design)
     positions = plan.study.rows.positions
     columns = {name: clean(table.column(name), name).take(positions) for name in dict.fromkeys([*fillable, *auxiliary])}
@@ -58,15 +63,17 @@ def impute(
     kept_as_gaps = outcome if request.censoring is not None else []
     counts = {name: int(columns[name].gaps().sum()) for name in with_gaps if name not in kept_as_gaps}
     if not (counts := {name: count for name, count in counts.items() if count}):
-        return [], [nothing]
+        return Imputed([], [nothing])
 
     batches, notes = _batches(plan, columns)
-    work = partial(_one_imputation, imputation_model(plan, columns), batches, list(counts))
+    model = imputation_model(plan, columns)
+    work = partial(_one_imputation, model, batches, list(counts))
     seeds = [child_seed(request.seed, FIRST_STREAM + k) for k in range(request.missing.m)]
     tables = [_completed(table, positions, found) for found in run_tasks(work, seeds, request.n_jobs, "imputation")]
     text = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
     blind = " The outcome was not used: ate() and apo() impute again with it." * (formulas.outcome is None)
-    return tables, [Note("rows", f"Imputed the gaps ({text}), taking them to be missing at random.{blind}"), *notes]
+    notes.insert(0, Note("rows", f"Imputed the gaps ({text}), taking them to be missing at random.{blind}"))
+    return Imputed(tables, notes, tuple(name for name in counts if model.incomplete[name].by_likelihood))
 
 
 def _batches(plan: Plan, columns: Mapping[str, Values]) -> tuple[list[Batch], list[Note]]:

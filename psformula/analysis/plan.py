@@ -42,6 +42,8 @@ class Plan:
     notes: list[Note]
     #: What the formulas took from the user's script.
     borrowed: Mapping[str, Any]
+    #: The columns that were imputed by the likelihood of the exposure and the outcome.
+    imputed_by_likelihood: tuple[str, ...] = ()
 
     @property
     def table(self) -> Table:

@@ -104,7 +104,8 @@ def censoring_model(findings: Findings) -> str:
         return ""
     is_bare = stage.outcome.models.of_censoring.is_bare
     terms = "the propensity terms, in each arm" if is_bare else outcome.formula.censoring_text
-    return f"{outcome.censoring_prose} on {terms}"
+    whose = "" if outcome.formula.dropout is None else f", for the dropouts ({outcome.formula.dropout.label})"
+    return f"{outcome.censoring_prose} on {terms}{whose or outcome.censoring_period}"
 
 
 def result_header(findings: Findings, labels: Labels) -> Header:

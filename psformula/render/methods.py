@@ -4,7 +4,10 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from math import isnan
 
+import numpy as np
+
 from psformula.analysis.findings import Findings
+from psformula.analysis.plan import Plan
 from psformula.analysis.run import Analysis
 from psformula.errors import counted
 from psformula.estimators.base import Estimator
@@ -48,6 +51,7 @@ def joined(items: Iterable[str], separator: str = ", ") -> str:
     return f"{separator.join(others)}{separator if separator != ', ' else ' '}and {last}" if others else last
 
 
+@np.errstate(all="ignore")
 def methods(result: Findings, labels: Labels) -> str:
     sentences = (
         _rows,
@@ -56,6 +60,7 @@ def methods(result: Findings, labels: Labels) -> str:
         _estimand,
         _estimators,
         _outcome_model,
+        _marginal_hazards,
         _learners,
         _censoring,
         _sampling,
@@ -104,20 +109,35 @@ def _gaps(result: Findings, labels: Labels) -> Iterator[str]:
     if unfilled := plan.study.rows.unfilled:
         yield f"Missing values of {joined(map(labels, unfilled))} were given a constant and an indicator."
     if plan.table.filled:
-        auxiliary = f", with {joined(map(labels, plan.request.missing.auxiliary))}" * bool(
-            plan.request.missing.auxiliary
-        )
+        held = ["the terms of the formulas", "the outcome", *_imputed_with(plan, labels)]
+        cells = ["arm"] * bool(plan.study.exposure.levels) + ["subgroup"] * ("by" in plan.study.rows.roles)
         yield (
             f"Missing values of {joined(map(labels, plan.table.filled))} were imputed by chained equations"
-            f"{' within each arm' * bool(plan.study.exposure.levels)}, by predictive mean matching for numbers and "
-            f"logistic models for categories, from the covariates and the outcome{auxiliary} (van Buuren and "
-            "Groothuis-Oudshoorn 2011)."
+            f"{f' within each {joined(cells)}' * bool(cells)} (van Buuren and Groothuis-Oudshoorn 2011), by predictive "
+            f"mean matching for numbers and logistic models for categories, from {joined(held)}."
         )
+        if plan.imputed_by_likelihood:
+            yield (
+                f"Values of {joined(map(labels, plan.imputed_by_likelihood))} were drawn so as to be compatible with "
+                "the models of the analysis, by a semiparametric variant of the method of Bartlett and colleagues "
+                "(Bartlett, Seaman, White and Carpenter 2015)."
+            )
     if analysis.completed:
         yield (
             f"Each of {len(analysis.completed)} completed data sets was analysed alone, and the results were pooled by "
             "Rubin's rules (Barnard and Rubin 1999)."
         )
+
+
+def _imputed_with(plan: Plan, labels: Labels) -> Iterator[str]:
+    """What the imputation model held beside the formulas."""
+    roles = plan.study.rows.roles
+    yield from map(labels, plan.request.missing.auxiliary)
+    yield from ["the sampling weights"] * ("weights" in roles) + ["the supplied scores"] * (
+        plan.request.scores is not None
+    )
+    if grouping := roles.get("cluster") or roles.get("survey_strata"):
+        yield f"a random intercept for {labels(grouping)}"
 
 
 def _score(result: Findings, labels: Labels) -> Iterator[str]:
@@ -230,6 +250,14 @@ def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
         users := joined(e.title or e.name for e in estimators if e.support.reads_covariates and e.uses_family)
     ):
         yield f"For {users}, the outcome model was the {regression} {outcome.formula.text}."
+
+
+def _marginal_hazards(result: Findings, labels: Labels) -> Iterator[str]:
+    if not result.outcome.has_averages and any(e.support.model for e in result.analysis.estimators.values()):
+        yield (
+            "That model's hazard ratio is the marginal one of its standardised survival curves (Daniel, Zhang and "
+            "Farewell 2021)."
+        )
 
 
 def _learners(result: Findings, labels: Labels) -> Iterator[str]:

@@ -15,6 +15,8 @@ REFERENCES = {
     "Bang and Robins 2005": "Doubly robust estimation in missing data and causal inference models. Biometrics 61, "
     "962-973.",
     "Barnard and Rubin 1999": "Small-sample degrees of freedom with multiple imputation. Biometrika 86, 948-955.",
+    "Bartlett, Seaman, White and Carpenter 2015": "Multiple imputation of covariates by fully conditional "
+    "specification: accommodating the substantive model. Statistical Methods in Medical Research 24, 462-487.",
     "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with multi-stage samples. "
     "Survey Methodology 28, 169-181.",
     "Brookhart, Schneeweiss, Rothman, Glynn, Avorn and Stürmer 2006": "Variable selection for propensity score "
@@ -23,12 +25,16 @@ REFERENCES = {
     " Statistics 29, 238-249.",
     "Chernozhukov and others 2018": "Double/debiased machine learning for treatment and structural parameters. "
     "Econometrics Journal 21, C1-C68.",
+    "Clogg and others 1991": "Multiple imputation of industry and occupation codes in census public-use samples "
+    "using Bayesian logistic regression. Journal of the American Statistical Association 86, 68-78.",
     "Cochran 1968": "The effectiveness of adjustment by subclassification in removing bias in observational studies."
     " Biometrics 24, 295-313.",
     "Cochran 1977": "Sampling Techniques, 3rd edition. Wiley.",
     "Cox 1958": "Two further applications of a model for binary regression. Biometrika 45, 562-565.",
     "Crump, Hotz, Imbens and Mitnik 2009": "Dealing with limited overlap in estimation of average treatment effects."
     " Biometrika 96, 187-199.",
+    "Daniel, Zhang and Farewell 2021": "Making apples from oranges: comparing noncollapsible effect estimators and "
+    "their standard errors after adjustment for different covariate sets. Biometrical Journal 63, 528-557.",
     "Dehejia and Wahba 1999": "Causal effects in nonexperimental studies: reevaluating the evaluation of training "
     "programs. Journal of the American Statistical Association 94, 1053-1062.",
     "Efron 1979": "Bootstrap methods: another look at the jackknife. Annals of Statistics 7, 1-26.",
@@ -37,6 +43,7 @@ REFERENCES = {
     "Grambsch and Therneau 1994": "Proportional hazards tests and diagnostics based on weighted residuals. "
     "Biometrika 81, 515-526.",
     "Hainmueller 2012": "Entropy balancing for causal effects. Political Analysis 20, 25-46.",
+    "Hausman 1978": "Specification tests in econometrics. Econometrica 46, 1251-1271.",
     "Heckman, Ichimura and Todd 1998": "Matching as an econometric evaluation estimator. Review of Economic Studies "
     "65, 261-294.",
     "Hernán and Robins 2020": "Causal Inference: What If. Chapman and Hall/CRC.",
@@ -68,6 +75,8 @@ REFERENCES = {
     "Association 83, 231-241.",
     "Robins 1986": "A new approach to causal inference in mortality studies with a sustained exposure period. "
     "Mathematical Modelling 7, 1393-1512.",
+    "Robins and Finkelstein 2000": "Correcting for noncompliance and dependent censoring in an AIDS clinical trial "
+    "with inverse probability of censoring weighted (IPCW) log-rank tests. Biometrics 56, 779-788.",
     "Robins, Hernán and Brumback 2000": "Marginal structural models and causal inference in epidemiology. "
     "Epidemiology 11, 550-560.",
     "Robins, Mark and Newey 1992": "Estimating exposure effects by modelling the expectation of exposure conditional"
@@ -100,8 +109,6 @@ REFERENCES = {
     " Internal Medicine 167, 268-274.",
     "White and Royston 2009": "Imputing missing covariate values for the Cox model. Statistics in Medicine 28, "
     "1982-1998.",
-    "White, Daniel and Royston 2010": "Avoiding bias due to perfect prediction in multiple imputation of incomplete "
-    "categorical variables. Computational Statistics and Data Analysis 54, 2267-2275.",
     "Wooldridge 2007": "Inverse probability weighted estimation for general missing data problems. Journal of "
     "Econometrics 141, 1281-1301.",
     "Zou and Donner 2008": "Construction of confidence limits about effect measures: a general approach. Statistics "

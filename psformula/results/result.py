@@ -36,7 +36,7 @@ class Result(Fitted):
 
     @property
     def primary(self) -> str:
-        """The label of the row to report: the first estimator named, or else ``"aipw"``. No result decides it."""
+        """The label of the estimator to report: the first named that adjusts, or usually ``"aipw"``."""
         return self._analysis.primary
 
     def tidy(self) -> pd.DataFrame:

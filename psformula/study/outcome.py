@@ -48,7 +48,9 @@ class Outcome:
     is_mean: ClassVar[bool] = True
     #: Whether the two numbers that it compares mean anything alone.
     has_averages: ClassVar[bool] = True
+    #: How censoring is modelled and, unless the user names the dropouts, over what part of follow-up.
     censoring_prose: ClassVar[str] = "logistic regression"
+    censoring_period: ClassVar[str] = ""
     #: Whatever the sample.
     limits_of_mean: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     #: Whether a ratio of its means is a ratio of risks, as an E-value needs.

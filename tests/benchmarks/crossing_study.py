@@ -43,7 +43,7 @@ NEGLECTS = [
     (Call(missing="censoring"), {"missing": "none"}, "aipw"),
     (Call(missing="indicator"), {"missing": "none"}, "aipw"),
     (Call(outcome="risk", follow_up="dropout"), {"follow_up": "complete"}, "ipw"),
-    (Call(outcome="hazard", scale="ratio", follow_up="named"), {"follow_up": "dropout"}, "ipw"),
+    (Call(outcome="hazard", scale="ratio", follow_up="named"), {"follow_up": "complete"}, "ipw"),
     (Call(outcome="hazard", scale="ratio", follow_up="entry"), {}, "ipw"),
     (Call(estimand="ATT", route="optimal"), {}, "matching"),
     (Call(exposure="dose"), {}, "naive"),
@@ -105,7 +105,9 @@ def distances(world, result):
 
 def promises(table, call):
     """The lines that must be right. Three estimators assume more of the outcome's shape than this world grants."""
-    assumes_more = table["estimator"].isin(["ps_regression", "g_estimation"]) & ~table["estimand"].str.startswith("ATO")
+    is_overlap_weighted = table["estimand"].str.startswith("ATO") & (call.exposure == "binary")
+    is_overlap_weighted &= (table["estimator"] == "g_estimation") | (call.outcome == "numeric")
+    assumes_more = table["estimator"].isin(["ps_regression", "g_estimation"]) & ~is_overlap_weighted
     assumes_more &= not (call.exposure == "dose" and call.outcome == "numeric")
     return table[~(table["marked"] | assumes_more | table["estimator"].isin(["naive", "hirano_imbens"]))]
 
@@ -124,17 +126,19 @@ def try_call(call, seed):
         return [f"refused: {call}: {' '.join(error.args[:2])}"], False, []
     table = distances(world, result)
     held = promises(table, call)
+    # Scores of the whole population are wrong for those of it who enter.
+    deserves_a_mark = call.follow_up == "unmodelled" or (call.follow_up, call.scores) == ("entry", "supplied")
     primary = table[table["estimator"] == result.primary]
     wrong = held[(held["off"].abs() > MOST_ERRORS) | (held["estimator"] == result.primary) & held["estimate"].isna()]
     faults = [
         f"wrong: {call}: {r.estimator} gives {r.estimate:.3f} for {r.truth:.3f} ({r.off:+.1f})"
         for r in wrong.itertuples()
     ]
-    return faults, bool(primary["marked"].any()) and call.follow_up != "unmodelled", held["off"].dropna().tolist()
+    return faults, bool(primary["marked"].any()) and not deserves_a_mark, held["off"].dropna().tolist()
 
 
 def try_neglect(call, features, estimator, seed):
-    world = World(call, seed)
+    world = World(call, seed, n=60_000)
     result = quietly(lambda: world.analyse(world.ignoring(**features)))
     table = distances(world, quietly(world.analyse)).query("estimator == @estimator")
     neglectful = result.tidy().query("estimator == @estimator")

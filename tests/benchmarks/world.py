@@ -105,7 +105,7 @@ class World:
     def predictor(self, d, amount):
         """The outcome's linear predictor, at so much exposure. Only the hazard ratio has no effect to find."""
         varies = self.call.exposure in ("binary", "multi")
-        effect = 0.5 + varies * (0.35 * d["v"] + 0.3 * (d["g"] == "m"))
+        effect = 0.5 + varies * (0.45 * d["v"] + 0.3 * (d["g"] == "m"))
         baseline = self.confounding(d) + 0.4 * d["v"] + 0.6 * d.get("later", 0)
         return baseline + effect * amount * (self.call.outcome != "hazard")
 
@@ -136,7 +136,7 @@ class World:
         mean, quantile, years = (
             self.mean(d, d["amount"]),
             ndtr(d["luck"]),
-            np.exp(rng.uniform(-1, 1, n) + 0.3 * d["side"]),
+            np.exp(rng.uniform(-1, 1, n) + 0.3 * d["amount"]),
         )
         values = {
             "numeric": lambda: mean + d["luck"],
@@ -149,7 +149,7 @@ class World:
     def _followed(self, d):
         rng, n, kind, (own, other) = self.rng, len(d), self.call.follow_up, self.hazards(d, d["amount"])
         event, rival = -np.log(ndtr(d["luck"])) / own, rng.exponential(size=n) / (other + 1e-300)
-        rate = 0.12 * np.exp(np.where(d["side"] > 0, 1.1, -0.3) * (self.confounding(d) + 0.4 * d["v"]))
+        rate = 0.16 * np.exp(np.where(d["side"] > 0, 1.1, -0.3) * (self.confounding(d) + 0.4 * d["v"]))
         dropout = rng.exponential(1 / rate) if kind in ("dropout", "named", "unmodelled") else np.inf
         start = rng.uniform(0, 2.5, n) * (rng.random(n) < np.where(d["side"] > 0, 0.8, 0.1)) * (kind == "entry")
         end = rng.uniform(1, END, n) if kind == "named" else END
@@ -158,7 +158,7 @@ class World:
 
     def _with_gaps(self, d):
         """Whether a value is missing depends on what is seen, and on what modifies the effect."""
-        kind, by_v = self.call.missing, -1.1 + 0.8 * d["v"]
+        kind, by_v = self.call.missing, -1.1 + d["v"]
         bad = d["status"] == 1 if self.call.outcome in TIMES else d["y"] > d["y"].median()
         chances = {
             "covariate": ("x", by_v + 0.7 * bad * d["side"]),

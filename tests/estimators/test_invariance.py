@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import EXPOSURES, assert_same, cohort, fit, numbers, refused
+from helpers import EXPOSURES, assert_same, cohort, fit, followed, numbers, refused
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import psformula as psf
 from psformula.estimators.catalogue import CATALOGUE
@@ -37,6 +38,60 @@ def test_rows_terms_units_dtypes_and_unused_columns(z, y, options, seed):
     for other in changed.values():
         assert_same(fit(other, f"{z} ~ x + I(x^2) + v + k + g", f"{y} ~ {z}", **options), expected)
     assert_same(fit(data, f"{z} ~ g + I(x^2) + k + v + x", f"{y} ~ {z}", **options), expected)
+
+
+NEWER = {
+    "hazard ratio with dropout": ("Surv(time, status) ~ t", {"censoring": "~ t * x"}),
+    "named dropout": ("Surv(time, status) ~ t", {"times": 1, "censoring": "I(k > 2) ~ t", "weights": "w"}),
+    "delayed entry": ("Surv(start, time, status) ~ t", {"cluster": "site"}),
+    "competing events": ("Surv(start, time, cause) ~ t", {"times": 1, "event": 2, "measure": "time_lost"}),
+    "missing outcomes": ("gappy ~ t", {"censoring": "~ t + x", "by": "event"}),
+    "rate in a survey": ("count ~ t + offset(log(cost))", {"weights": "w", "survey_strata": "k"}),
+    "learners": (
+        "y ~ t",
+        {
+            "learners": psf.Learners(
+                LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12), Ridge(1e-9), folds="k"
+            )
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("route", ["formulas", "design", "matched"])
+@pytest.mark.parametrize("case", NEWER)
+def test_rows_units_dtypes_and_routes_with_the_newer_features(case, route):
+    data, (outcome, options) = followed(600, periods=8), NEWER[case]
+    data = data.assign(start=data["time"] * (data["k"] - 1) / 6, gappy=data["y"].where(data["site"] % 4 > 0))
+    of_design = {key: value for key, value in options.items() if key in ("weights", "cluster", "survey_strata", "by")}
+    question = {key: value for key, value in options.items() if key not in of_design}
+
+    def analysed(rows, route):
+        if route == "formulas":
+            return psf.ate("t ~ x + v + g", outcome, rows, seed=1, **options).tidy()
+        design = psf.propensity("t ~ x + v + g", rows, **of_design)
+        is_matched = route == "matched" and "learners" not in options
+        return psf.ate(design.match(replace=False) if is_matched else design, outcome, seed=1, **question).tidy()
+
+    expected, columns = analysed(data, route.replace("design", "formulas")), ["estimate", "conf_low", "conf_high"]
+    for other in (
+        data.sample(frac=1, random_state=0),
+        data.assign(x=data["x"] * 100 + 300, w=data["w"] * 7),
+        data.convert_dtypes().astype({"g": "category"}).set_axis(["same"] * len(data)),
+    ):
+        found = analysed(other, route)
+        assert_same(found[columns], expected[columns], 1e-5)
+        assert found["marked"].equals(expected["marked"])
+
+
+@pytest.mark.parametrize("score", ["t ~ x + v + g", "t ~ x * v + I(x^2) + g"])
+def test_units_and_dtypes_change_no_imputed_donor(data, score):
+    data = data.assign(x=data["x"].where(data["site"] % 5 > 0), g=data["g"].where(data["k"] > 1))
+    options = {"missing": psf.Impute(8), "seed": 1, "estimators": "aipw"}
+    (expected, error), others = fit(data, score, **options)[0], (data.convert_dtypes(), data.assign(y=data["y"] * 4))
+    assert_same(fit(others[0], score, **options)[0], [expected, error])
+    assert_same(fit(others[1], score, **options)[0], [4 * expected, 4 * error])
+    assert fit(data.iloc[::-1], score, **options)[0, 0] == pytest.approx(expected, abs=error)
 
 
 @pytest.mark.parametrize("n", [150, 2500])

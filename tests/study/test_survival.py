@@ -6,23 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, cohort, numbers, refused
+from helpers import assert_same, followed, numbers, refused
 from matplotlib.figure import Figure
 from statsmodels.duration.hazard_regression import PHReg
 
 import psformula as psf
 
 SMOOTH = ["naive", "regression", "ipw", "aipw"]
-
-
-def followed(n=400, seed=0, periods=None):
-    data, rng = cohort(n, seed), np.random.default_rng([seed, 1])
-    time = rng.exponential(np.exp(0.4 * data["t"] - 0.5 * data["x"]))
-    censored = np.minimum(rng.exponential(2 * np.exp(-0.6 * data["x"])), 3)
-    if periods:
-        time, censored = np.ceil(time * periods) / periods, np.ceil(censored * periods) / periods
-    status = 1 * (time <= censored)
-    return data.assign(time=np.minimum(time, censored), status=status, cause=status * rng.integers(1, 3, n), full=time)
 
 
 def ate(data, outcome="Surv(time, status)", z="t", call=psf.ate, **options):
@@ -37,6 +27,17 @@ QUESTIONS = [
     {"estimators": ["ipw"], "times": 1, "outcome": "Surv(time, cause)", "event": 2},
     {"estimators": ["ipw"], "outcome": "Surv(time / 4, time, status)", "estimand": "ATT"},
     {"estimators": ["ipw", "aipw"], "times": 1, "z": "arm"},
+    {"estimators": ["ipw", "regression"], "censoring": "~ t * x", "z": "t"},
+    {"estimators": ["ipw"], "censoring": "I(k > 2) ~ arm", "z": "arm", "outcome": "Surv(time, cause)", "event": 1},
+    {"estimators": ["ipw", "aipw"], "times": 1.3, "measure": "rmst", "censoring": "I(k > 2) ~ x"},
+    {"estimators": ["regression"], "outcome": "Surv(time / 4, time, cause)", "event": 2, "estimand": "ATO"},
+    {
+        "estimators": ["regression"],
+        "times": 1,
+        "measure": "time_lost",
+        "outcome": "Surv(time / 4, time, cause)",
+        "event": 1,
+    },
 ]
 
 
@@ -191,14 +192,17 @@ def test_an_arm_with_no_events_has_a_risk_and_no_hazard_ratio():
         ({"outcome": "Surv(time, status, type='interval')"}, "`Surv`"),
         ({"outcome": "log(Surv(time, status))"}, "cannot be used here"),
         ({"outcome": "Surv(time, cause)", "event": 1, "times": 1, "estimators": "aipw"}, "competing risks"),
-        ({"outcome": "Surv(time / 2, time, status)", "times": 1, "estimators": "regression"}, "delayed entry"),
+        ({"outcome": "Surv(time / 2, time, status)", "times": 1, "estimators": "aipw"}, "delayed entry"),
         ({"outcome": "Surv(time / 2, time, status)", "times": 1, "censoring": "~ x"}, "delayed entry"),
         ({"z": "dose"}, "continuous exposure"),
         ({"z": "arm", "estimators": "matching"}, "two levels only"),
         ({"scale": "difference"}, "`times` too"),
         ({"measure": "rmst"}, "`times` too"),
         ({"scale": "hazard_ratio", "times": 1}, "none for a hazard ratio"),
-        ({"censoring": "~ x"}, "hazard ratio does not support"),
+        ({"outcome": "Surv(time, cause)", "event": 1, "times": 1, "measure": "rmst"}, 'compete.*"time_lost"'),
+        ({"times": np.timedelta64(1, "D")}, "durations are in days"),
+        ({"censoring": "k ~ x"}, "k is not true or false"),
+        ({"censoring": "I(status == 1) ~ x"}, "true in no censored row"),
         ({"family": "poisson"}, "`family`"),
         ({"times": 1, "estimators": "tmle"}, "time-to-event"),
         ({"outcome": "y", "times": 1}, "only with Surv"),

@@ -52,7 +52,7 @@ def _completed_loss(stage: Any, level: int) -> Traced:
     events, censoring = stage.hazards(), stage.dropout_models()[0]
     hazard, leaving = events.baseline(level), censoring.baseline(level)
     stop, had_event = outcome.follow_up.stop[arm], outcome.follow_up.status[arm] == EVENT
-    administrative = [] if outcome.follow_up.named_dropouts is None else [stage.administrative(level)]
+    administrative = [stage.other_censoring(level)] if stage.has_other_censoring else []
     jumping = [leaving, *administrative, *[hazard] * outcome.loses_time]
     grid = Grid(outcome.time, len(stop), *(baseline.times for baseline in jumping))
     passed, within = grid.bins(stop), stop <= outcome.time

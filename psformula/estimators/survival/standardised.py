@@ -1,6 +1,6 @@
 """Standardising a Cox model of the outcome: its predictions for each person, averaged over a population."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -120,8 +120,8 @@ def _marginal_hazard(stage: Any, level: int, population: Traced, counted: np.nda
     steps = Steps(times, times)
     models = [stage.hazards(), *([stage.hazards("competing event")] if stage.follow_up.competes else [])]
 
-    def where_counted(baseline: Baseline) -> Baseline:
-        reached = baseline.at(np.append(-1, times))
+    def where_counted(cumulative: Callable[[np.ndarray], Traced]) -> Baseline:
+        reached = cumulative(np.append(-1, times))
         return Baseline.of(times, (reached[:, 1:] - reached[:, :-1]) * counted)
 
     def mean_relative(_: slice, *values: Traced) -> Traced:
@@ -132,7 +132,8 @@ def _marginal_hazard(stage: Any, level: int, population: Traced, counted: np.nda
         left = exp(raw(hazard).min(axis=1, keepdims=True) - hazard)
         return (left @ (values[-1] * relatives[0])) / (left @ values[-1] + 1e-300)
 
-    baselines = [where_counted(model.baseline(level)) for model in models]
-    midway = [steps.means(baseline.reached[:, 1:] - baseline.jumps / 2) for baseline in baselines]
+    own = where_counted(models[0].baseline(level).at)
+    competing = [where_counted(model.baseline(level).before).reached[:, 1:] for model in models[1:]]
+    midway = list(map(steps.means, [own.reached[:, 1:] - own.jumps / 2, *competing]))
     frailty = row_by_row(mean_relative, midway, [*(model.relative_at(level) for model in models), population])
-    return baselines[0].jumps * gather(frailty, steps.of_events)
+    return own.jumps * gather(frailty, steps.of_events)

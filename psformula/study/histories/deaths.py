@@ -32,7 +32,8 @@ def require_no_early_outcomes(course: Course, scope: Scope) -> None:
     for place in np.argsort(-counts)[:2]:
         value, alike = distinct[place], int(counts[place])
         odds = MOST_ODDS_RATIO * ((others == value).sum() + 0.5) / ((others != value).sum() + 0.5)
-        if alike >= FEWEST_ALIKE and scipy.special.bdtrc(alike - 1, left, odds / (1 + odds)) < IMPLAUSIBLE:
+        is_an_outcome = alike >= FEWEST_ALIKE and value in others  # And not a code that only dropouts have.
+        if is_an_outcome and scipy.special.bdtrc(alike - 1, left, odds / (1 + odds)) < IMPLAUSIBLE:
             break
     else:
         return

@@ -20,8 +20,7 @@ from psformula.study.rows import Rows
 from psformula.study.survival.periods import require_one_row_each
 from psformula.study.survival.status import CENSORED, COMPETING, EVENT, read_dropout, read_status
 
-#: "administrative" is the censoring that the left side of `censoring` does not call dropout.
-Failure = Literal["event", "competing event", "any event", "administrative"]
+Failure = Literal["event", "competing event", "any event"]
 #: Times are tied if they differ by less than this share of a typical time. It is the tolerance of R's survival.
 TIED = 1.5e-8
 
@@ -46,14 +45,11 @@ class FollowUp:
     def risk_sets(self, rows: slice, failure: Failure) -> RiskSets:
         """At one time the event comes first, then competing events, then dropout, and last any other censoring."""
         if (key := (rows.start, rows.stop, failure)) not in self._sets:
-            status, earlier = self.status[rows], None
-            if failure == "administrative":
-                fails = (status == CENSORED) & ~self.dropouts(np.inf)[rows]
-                earlier = ~fails
-            elif failure == "competing event":
-                fails, earlier = status == COMPETING, status == EVENT
-            else:
-                fails = status == EVENT if failure == "event" else status != CENSORED
+            status = self.status[rows]
+            fails = (
+                status != CENSORED if failure == "any event" else status == (EVENT if failure == "event" else COMPETING)
+            )
+            earlier = status == EVENT if failure == "competing event" else None
             self._sets[key] = RiskSets(self._start_of(rows), self.stop[rows], fails, earlier)
         return self._sets[key]
 
@@ -67,6 +63,11 @@ class FollowUp:
     def dropout_sets(self, rows: slice, dropouts: np.ndarray) -> RiskSets:
         """The risk sets in which these `dropouts` fail. A row with an event at the same time has already left."""
         return RiskSets(self._start_of(rows), self.stop[rows], dropouts[rows], self.status[rows] != CENSORED)
+
+    def other_censoring_sets(self, rows: slice, dropouts: np.ndarray) -> RiskSets:
+        """The risk sets of the censored rows that are not among these `dropouts`."""
+        fails = ((self.status == CENSORED) & ~dropouts)[rows]
+        return RiskSets(self._start_of(rows), self.stop[rows], fails, ~fails)
 
     def incidence(self, rows: slice, weights: Traced) -> tuple[np.ndarray, Traced]:
         """The times of any event, and the rise of the event's risk at each, of shape (R, times).

@@ -82,7 +82,7 @@ class HazardStage(SurvivalStage):
         leaves. All who get through a step are alike to the model, so one row for each arm holds their total weight.
         """
         follow_up, arms, weights = self.follow_up, self.study.exposure.arms, self.restored(weights)
-        steps = Steps(self.event_sets.times, follow_up.stop[self.outcome.dropouts])
+        steps = Steps(self.event_sets.times, follow_up.stop[self.dropouts])
         last_step = steps.holding(follow_up.stop)
         leaving, passing = zip(
             *(self._weights_by_step(level, weights, dropout, steps, last_step[arm]) for level, arm in enumerate(arms)),
@@ -101,7 +101,7 @@ class HazardStage(SurvivalStage):
     ) -> tuple[Traced, Traced]:
         """In one arm: each row's weight in its `last_step`, and for each step the total of those who outlast it."""
         arm, numbers = self.study.exposure.arms[level], np.arange(len(steps.ends))
-        sets, case_weights = self.follow_up.dropout_sets(arm, self.outcome.dropouts), self.weights[:, arm]
+        sets, case_weights = self.follow_up.dropout_sets(arm, self.dropouts), self.weights[:, arm]
         without_covariates = Baseline.of(sets.times, baseline_jumps(sets, case_weights, 0 * raw(case_weights)))
         stabiliser = exp(-steps.means(without_covariates.before(steps.event_times)))
         baselines = [steps.means(model.baseline(level).before(steps.event_times)) for model in dropout]

@@ -77,6 +77,7 @@ class HazardRatio(TimeToEvent):
     """Its "means" are the arms' hazards, up to a factor that they share."""
 
     name, has_averages = "hazard-ratio", False
+    censoring_period = ", up to the last event"
 
     @property
     def dropouts(self) -> np.ndarray:
@@ -137,6 +138,7 @@ class Risk(TimeToEvent):
     loses_time: ClassVar[bool] = False
     bounds = limits_of_mean = (0.0, 1.0)
     noun: ClassVar[str] = "risk"
+    censoring_period = ", up to the horizon"
 
     @property
     def measure(self) -> str:

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
+from psformula import limits
 from psformula.errors import PsformulaError, listing
 from psformula.models.cox import Cox
 from psformula.models.families import POISSON
@@ -15,7 +17,7 @@ from psformula.numerics.autodiff import Traced, clip, concatenate, log, raw, tot
 from psformula.numerics.risk_sets import RiskSets
 from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression
-from psformula.study.stage import Stage, by_level
+from psformula.study.stage import Stage, by_level, per_outcome
 from psformula.study.survival.follow_up import Failure
 from psformula.study.survival.hazards import Baseline, Hazards, inverse_survival
 from psformula.study.survival.status import CENSORED
@@ -58,9 +60,15 @@ class SurvivalStage(Stage):
     def follow_up(self) -> Any:
         return self.outcome.follow_up
 
+    @property
+    def dropouts(self) -> np.ndarray:
+        """Which rows' censoring is modelled on covariates: the outcome's dropouts, where they are enough for that."""
+        dropouts = self.outcome.dropouts
+        return dropouts & _has_enough_dropouts(self, int(dropouts.sum()))[self.study.exposure.codes]
+
     def dropout_periods(self, count: int) -> np.ndarray:
         """For each row that dropped out, in which of up to `count` periods with equal numbers of dropouts; else -1."""
-        dropouts, stop = self.outcome.dropouts, self.follow_up.stop
+        dropouts, stop = self.dropouts, self.follow_up.stop
         if count == 1 or not dropouts.any():
             return np.where(dropouts, 0, -1)
         ordered = np.sort(stop[dropouts])
@@ -69,19 +77,17 @@ class SurvivalStage(Stage):
 
     def dropout_models(self, periods: int = 1) -> list[Hazards]:
         """The Cox model of `censoring`, fitted once for each of so many `periods`."""
-        key = ("dropout", int(self.outcome.dropouts.sum()), periods)
+        key = (int(self.outcome.dropouts.sum()), periods)
         if key not in self._dropout:
-            in_period, models = self.dropout_periods(periods), self.outcome.models.of_censoring
-
-            def of_period(period: int) -> Hazards:
-                dropouts = in_period == period
-                return self._cox(
-                    (key, period), "censoring", models, lambda rows: self.follow_up.dropout_sets(rows, dropouts)
-                )
-
+            in_period = self.dropout_periods(periods)
+            models = [self.model_of_dropout(in_period == k) for k in range(max(in_period.max(), 0) + 1)]
             self._dropout.clear()
-            self._dropout[key] = list(map(of_period, range(max(in_period.max(), 0) + 1)))
+            self._dropout[key] = models
         return self._dropout[key]
+
+    def model_of_dropout(self, dropouts: np.ndarray) -> Hazards:
+        key, models = ("dropout", np.packbits(dropouts).tobytes()), self.outcome.models.of_censoring
+        return self._cox(key, "censoring", models, lambda rows: self.follow_up.dropout_sets(rows, dropouts))
 
     def arm_means(self, weights: Traced) -> list[Traced]:
         if self.outcome.formula.censoring is None:
@@ -95,14 +101,42 @@ class SurvivalStage(Stage):
     @property
     def model_notes(self) -> list[Note]:
         fitted = {f"the {failure}": model for failure, model in self._hazards.items()}
-        if self.outcome.formula.censoring is not None and self._dropout:
-            fitted["censoring"] = self.dropout_models()[0]
         notes = []
+        if self.outcome.formula.censoring is not None:
+            with suppress(PsformulaError):  # The estimators that need it say why it cannot be fitted.
+                fitted["censoring"] = self.dropout_models()[0]
+                few = int((self.outcome.dropouts & ~self.dropouts).sum())
+                text = (
+                    f"There are too few dropouts to fit the terms of `censoring`, so {few:,} of them are taken to be "
+                    "unrelated to the covariates."
+                )
+                notes += [Note("model", text)] * bool(few)
         for what, model in fitted.items():
             if model.regression.regressors and (drift := model.regression.fit.drift) is not None:
                 terms = listing(model.regression.regressors.leading_terms(drift), 4, quote=False)
                 notes.append(Note("model", f"The Cox model of {what} gives some rows no hazard, through {terms}."))
         return notes
+
+
+@per_outcome
+def _has_enough_dropouts(stage: Any, _: int) -> np.ndarray:
+    """For each arm, whether its Cox model has more dropouts than coefficients, and a solution.
+
+    An early horizon may have only one or two. The second argument, their number in all, tells the horizons apart.
+    """
+    models, dropouts, codes = stage.outcome.models.of_censoring, stage.outcome.dropouts, stage.study.exposure.codes
+    counts = np.bincount(codes, dropouts)
+    if not counts.any():
+        return counts > 0
+    width = models.implied.observed.width
+    enough = counts >= width // len(counts) if models.is_bare else np.full(len(counts), counts.sum() >= width)
+    try:
+        stage.model_of_dropout(dropouts & enough[codes])
+    except limits.PastLimit:
+        raise
+    except PsformulaError:
+        enough[:] = False
+    return enough
 
 
 class RiskStage(SurvivalStage):
@@ -137,16 +171,22 @@ class RiskStage(SurvivalStage):
             return concatenate([baseline_of(level).before(until[arm]) for level, arm in arms], axis=1)
 
         hazard = sum(model.relative * by_row(model.baseline) for model in dropout)
-        if follow_up.named_dropouts is not None:
-            hazard = hazard + by_row(self.administrative)
+        if self.has_other_censoring:
+            hazard = hazard + by_row(self.other_censoring)
         is_known = (follow_up.status != CENSORED) | (follow_up.stop >= time)
         known = self.restored(weights) * inverse_survival(hazard) * is_known
         return by_level(self.arm_totals(known * self.y) / self.arm_totals(known))
 
-    def administrative(self, level: int) -> Baseline:
-        """Minus the logarithm of an arm's Kaplan-Meier curve of the censoring that is not dropout."""
+    @property
+    def has_other_censoring(self) -> bool:
+        """Whether any row is censored before the horizon, other than those that are modelled on covariates."""
+        follow_up = self.follow_up
+        return bool(((follow_up.status == CENSORED) & (follow_up.stop < self.outcome.time) & ~self.dropouts).any())
+
+    def other_censoring(self, level: int) -> Baseline:
+        """Minus the logarithm of an arm's Kaplan-Meier curve of that censoring."""
         arm = self.study.exposure.arms[level]
-        sets = self.follow_up.risk_sets(arm, "administrative")
+        sets = self.follow_up.other_censoring_sets(arm, self.dropouts)
         return Baseline.of(sets.times, -log(clip(1 - sets.hazards(self.weights[:, arm]), 1e-12, 2)))
 
     @property
