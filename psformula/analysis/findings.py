@@ -11,12 +11,14 @@ from psformula.analysis.inspection import by_column
 from psformula.analysis.run import Analysis, Part
 from psformula.diagnostics import sensitivity
 from psformula.errors import PsformulaError, label_of, require
+from psformula.estimators.base import Matcher
 from psformula.inference.estimate import Estimate
-from psformula.inference.heterogeneity import heterogeneity
+from psformula.inference.heterogeneity import Subgroup, Test, heterogeneity
 from psformula.inference.mover import Mover
 from psformula.notes import Note
 from psformula.study.contrasts import Comparison
 from psformula.study.outcome import Outcome
+from psformula.study.stages import stage_of
 
 NUMBERS = ("estimate", "std_error", "conf_low", "conf_high", "p_value")
 CONTRAST_COLUMNS = ("contrast", "reference", "p_value", "apo_level", "apo_reference")
@@ -56,6 +58,12 @@ class Row:
     @property
     def n(self) -> int:
         return self.source.rows
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of its interval; NaN if that is normal, or there is none."""
+        df = np.broadcast_to(np.nan if self.source.df is None else self.source.df, self.source.values.shape)
+        return np.nan if np.isnan(self.std_error) else float(df[self.place])
 
     @property
     def fmi(self) -> float:
@@ -153,7 +161,10 @@ def tabulate(analysis: Analysis) -> Findings:
             failed = part.failure and Estimate.failed(plan.study.target.name, len(comparisons), part.failure)
             estimate = failed or part.estimates[label]
             error, low, high, p_value = estimate.interval(findings.conf_level)
-            low, high = np.clip([low, high], *(part.outcome or plan.outcome).possible)
+            least, most = (
+                part.outcome or plan.outcome
+            ).possible  # An estimate outside these, a marked one, stays inside.
+            low, high = np.clip([low, high], np.minimum(least, estimate.values), np.maximum(most, estimate.values))
             numbers = np.transpose([own_scale(estimate.values), error, own_scale(low), own_scale(high), p_value])
             unbounded = Note("interval", "No interval that bounds the ratio: its upper limit is infinite.")
             notes = (*estimate.notes, *[unbounded] * bool(findings.is_ratio and np.isinf(numbers[:, 3]).any()))
@@ -169,7 +180,7 @@ def tabulate(analysis: Analysis) -> Findings:
 def tidy(findings: Findings) -> pd.DataFrame:
     names = ["estimator", "estimand", "contrast", "level", "reference", *NUMBERS, "inference", "note"]
     names += ["marked", "n", "apo_level", "apo_reference", *["time"] * (findings.outcome.horizon is not None)]
-    names += ["fmi"] * bool(findings.analysis.completed)
+    names += [*["fmi"] * bool(findings.analysis.completed), "df"]
     columns = {
         name: [getattr(row, name) for row in findings.rows]
         for name in names
@@ -198,25 +209,23 @@ def heterogeneity_tests(findings: Findings) -> pd.DataFrame:
         None,
         "a column of subgroups in the call, to test their difference",
     )
+    is_a_curve = getattr(findings.outcome, "horizons", None) == ()
+    require(not is_a_curve, "times", None, "horizons in the call, since each subgroup's curve has its own times")
     groups: dict[tuple[str, str, str], list[Row]] = {}
     times = {row.when: row.time for row in findings.rows}
     for row in findings.rows:
         groups.setdefault((row.estimator, row.contrast, row.when), []).extend([row] * bool(np.isfinite(row.std_error)))
-    tests = []
-    for key, rows in groups.items():
-        values, errors = (
-            np.array([row.source.values[row.place] for row in rows]),
-            np.array([row.std_error for row in rows]),
-        )
-        by_cluster = [row.source.by_cluster[row.place] for row in rows if row.source.by_cluster is not None]
-        tests.append(
-            (
-                *key[:2],
-                *heterogeneity(values, errors, by_cluster, findings.analysis.plan.study.sampling.df),
-                times[key[2]],
-            )
-        )
-    table = pd.DataFrame(tests, columns=["estimator", "contrast", "statistic", "df", "p_value", "time"])
+    sampling = findings.analysis.plan.study.sampling
+    design_df = sampling.df or (sampling.unit_count - 1 if sampling.clustered else None)
+
+    def subgroup(row: Row) -> Subgroup:
+        by_cluster = None if row.source.by_cluster is None else row.source.by_cluster[row.place]
+        return Subgroup(row.source.values[row.place], row.std_error, np.inf if np.isnan(row.df) else row.df, by_cluster)
+
+    tests = [
+        (*key[:2], *heterogeneity(list(map(subgroup, rows)), design_df), times[key[2]]) for key, rows in groups.items()
+    ]
+    table = pd.DataFrame(tests, columns=["estimator", "contrast", *Test._fields, "time"])
     return table.drop(columns=["time"] * (findings.outcome.horizon is None))
 
 
@@ -257,13 +266,21 @@ def _as_risk_ratio(row: Row, scale: str, conf_level: float) -> np.ndarray:
             ]
         )
         return sensitivity.difference_as_ratio(effects, reference, (pair @ estimate.covariance @ pair.T)[None])
-    mean, sd = outcome.mean_and_sd(row.part.study.sampling.weights[0])
+    weights, estimator = row.part.study.sampling.weights[0], row.part.estimators[row.estimator]
+    if isinstance(estimator, Matcher):
+        weights = weights * (estimator.implied_weights(stage_of(row.part.study, outcome)) > 0)
+    mean, sd = outcome.mean_and_sd(weights)
     return sensitivity.as_risk_ratio(effects, outcome.evalue_scale or scale, mean < sensitivity.RARE, sd)
 
 
 def _mover_ratio(row: Row, mover: Mover, conf_level: float) -> np.ndarray:
     """A difference as the ratio of its two means. A limit of the ratio is 1 where the difference's reaches 0."""
-    as_ratio = replace(row.source, mover=mover._replace(contrasts=mover.contrasts._replace(scale="ratio")))
+    logarithms = np.log(
+        mover.means[[c.point for c in mover.contrasts.comparisons]] / mover.means[mover.contrasts.reference]
+    )
+    as_ratio = replace(
+        row.source, values=logarithms, mover=mover._replace(contrasts=mover.contrasts._replace(scale="ratio"))
+    )
     low, high = np.exp(as_ratio.interval(conf_level)[1:3])[:, row.place]
     ratio = mover.means[row.comparison.point] / mover.means[mover.contrasts.reference]
     return np.array(

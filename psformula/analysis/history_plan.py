@@ -24,7 +24,6 @@ _ALLOWED = {
     "missing": (None, "drop"),
     **dict.fromkeys(("focal", "scores", "learners", "trim"), (None,)),
 }
-CANONICAL = {("gaussian", "identity"), ("binomial", "logit"), ("poisson", "log")}
 
 
 def require_supported(request: Request) -> None:
@@ -36,7 +35,7 @@ def require_supported(request: Request) -> None:
         )
     family = request.family
     wanted = '"gaussian", "binomial" or "poisson", with exposures at several times'
-    require(family is None or (family.name, family.link) in CANONICAL, "family", family and family.name, wanted)
+    require(family is None or family.is_canonical, "family", family and family.name, wanted)
 
 
 def study_of(course: Course, rows: Rows, request: Request, scope: Scope) -> tuple[Study, Outcome | None, list[Note]]:

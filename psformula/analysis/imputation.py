@@ -45,6 +45,13 @@ def impute(request: Request, table: Table, caller: Mapping[str, Any], design: Pl
     require(
         not set(auxiliary) & set(formulas.exposure.columns), "auxiliary", auxiliary, "columns other than the exposure"
     )
+    for name in formulas.read_with_and_without_gaps():
+        if clean(reading.scope.raw(name), name).gaps().any():
+            raise PsformulaError(
+                f"{name} cannot be imputed while a term reads its gaps.",
+                f"One term needs its values, and another, such as is.na({name}), needs it to stay missing.",
+                'Leave the second out, or pass missing="indicator", which adds such a term itself.',
+            )
     outcome = [] if formulas.outcome is None or formulas.outcome.surv else list(formulas.responses[0].columns)
     spared = [*reading.roles.values(), *reading.score_names, *reading.folds]
     covariates = formulas.covariates_to_impute(spared, reading.grouping)

@@ -21,6 +21,7 @@ from psformula.study.gaps.chained import ImputationModel, Incomplete, Observed
 from psformula.study.gaps.donors import Response
 from psformula.study.gaps.predictors import Predictor, Predictors, curves_and_products, with_their_factors
 from psformula.study.nuisance import SuppliedScore
+from psformula.study.survival.hazards import Baseline
 from psformula.study.survival.status import COMPETING, EVENT
 
 #: With learners, curves and products are added while each arm keeps so many rows for each, up to so many of them.
@@ -133,6 +134,11 @@ def _of_the_outcome(plan: Plan, encoder: Encoder, of_outcome: list[str], seen: n
     if outcome is None:
         return
     if not outcome.is_mean:
+        if (start := outcome.follow_up.start) is not None:
+            # Late entrants are survivors, so their covariates differ by the hazard that they have come through.
+            sets = outcome.follow_up.risk_sets(slice(0, len(start)), "any event")
+            survived = Baseline.of(sets.times, sets.hazards(np.ones((1, len(start))))).at(start)[0]
+            yield from (Predictor(values=values) for values in (survived, np.sqrt(survived)))
         # White and Royston (2009): each kind of event, and its cumulative hazard at the row's own time.
         for fails in _endings(outcome):
             sets = RiskSets(outcome.follow_up.start, outcome.follow_up.stop, fails)

@@ -47,6 +47,7 @@ OWN_COLUMNS = {
         "series",
         "marked",
         "fmi",
+        "df",
         "imputation",
         "sample",
         "count",

@@ -137,7 +137,7 @@ def plan_of(reading: Reading, request: Request, design: Plan | None) -> Plan:
         else:
             study, outcome, more = _study_of(reading, rows, request, design)
     if outcome is not None and outcome.has_delayed_entry:
-        selection = selection.for_delayed_entry()
+        selection = selection.preferring(["regression"])  # Only a model of the outcome allows for who entered.
     notes = [*formulas.notes, *scope.notes, *row_notes, *filled, *more]
     if design is not None and len(rows) != design.study.n:
         text = (

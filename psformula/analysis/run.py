@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from psformula.diagnostics.residual_bias import residual_bias
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
 from psformula.errors import PsformulaError, label_of, listing
 from psformula.estimators.base import Estimator, ImpliesWeights
-from psformula.estimators.catalogue import CATALOGUE, version_for
+from psformula.estimators.catalogue import CATALOGUE, WITHOUT_A_DENSITY, version_for
 from psformula.inference.estimate import Estimate
 from psformula.inference.estimation import estimate_all
 from psformula.inference.pooling import over_splits, pooled_notes
@@ -50,6 +50,8 @@ class Part:
 
     #: This subgroup in each completed data set, if there are several.
     completed: Sequence["Part"] = ()
+    #: Whether the exposure is a dose that is plainly not normal, given the covariates.
+    lacks_density: bool = False
 
     def gives_averages(self, label: str) -> bool:
         return bool(self.outcome and self.outcome.has_averages and self.estimators[label].support.averages)
@@ -77,9 +79,14 @@ class Analysis:
     def estimators(self) -> Mapping[str, Estimator]:
         return next(part.estimators for part in self.parts if part.study is not None)
 
-    @property
+    @cached_property
     def primary(self) -> str:
-        return self.plan.selection.primary(list(self.estimators))
+        """It follows from the question, the exposure and the covariates, and never from the outcomes."""
+        selection, parts = self.plan.selection, [part for part in self.parts if part.study is not None]
+        if any(each.lacks_density for part in parts for each in part.completed or [part]):
+            solved = [label for label in self.estimators if not any(part.estimates[label].failure for part in parts)]
+            selection = selection.preferring([label for label in WITHOUT_A_DENSITY if label in solved])
+        return selection.primary(list(self.estimators))
 
     @property
     def notes(self) -> list[Note]:
@@ -189,7 +196,8 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
             Note("unused", '`draws` is not used: no row is drawn at random. For that, pass inference="bootstrap".')
         )
     earlier = tuple((own.outcome, table) for own, table in at_times[:-1])
-    return Part(study, outcome, estimators, estimates, tuple(notes), earlier=earlier)
+    lacks_density = any(mark.of_density for mark in screened.marks)
+    return Part(study, outcome, estimators, estimates, tuple(notes), earlier=earlier, lacks_density=lacks_density)
 
 
 def _all_weights(estimator: Estimator, stage: Stage) -> np.ndarray:

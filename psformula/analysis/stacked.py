@@ -16,15 +16,19 @@ _MAY_NUMBER_THEM = re.compile(r"_?imp(?:utation)?(?:[_.]?(?:id|n|no|num|number))
 
 def require_not_stacked(table: Table, by: object) -> None:
     """Analysing each alone, `by` their number, is allowed."""
-    for name in (name for name in table.names if name != by):
+    levels = {str(name): table.index.get_level_values(k) for k, name in enumerate(table.index.names)}
+    for name in (name for name in [*table.names, *levels] if name != by):
         is_known = bool(_NUMBERS_THEM.fullmatch(name))
         if is_known or _MAY_NUMBER_THEM.fullmatch(name):
-            numbers = pd.factorize(table.column(name).astype(str))[0]
+            numbers = pd.factorize((table.column(name) if name in table else levels[name]).astype(str))[0]
             if numbers.max() > 0 and (is_known or _are_copies(table, numbers)):
                 raise PsformulaError(
                     "The data are several imputed data sets, stacked in one frame.",
-                    f"{name} numbers {numbers.max() + 1:,} of them, so each person would count that many times.",
-                    f"Pass a list, without the unimputed one: data=[d for k, d in data.groupby({name!r}) if k > 0].",
+                    f"{name} numbers {numbers.max() + 1:,} of them, so each person would count many times.",
+                    "They differ in size, as in Stata's mlong style, which omits the complete rows. Export each in "
+                    "full, as after `mi convert flong`, and pass them as a list."
+                    if np.ptp(np.bincount(numbers))
+                    else f"Pass a list without the original: data=[d for k, d in data.groupby({name!r}) if k > 0].",
                 )
 
 

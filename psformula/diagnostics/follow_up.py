@@ -18,7 +18,9 @@ from psformula.inference.shift import BEYOND_CHANCE, MATERIAL, is_material, shif
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw
 from psformula.numerics.stacks import ridge_solved
-from psformula.study.stage import Stage
+from psformula.study.regressors import Regressors
+from psformula.study.stage import Stage, per_outcome
+from psformula.study.survival.status import CENSORED
 
 #: Of more horizons than this, so many are checked, and a finding at one holds for all.
 MOST_HORIZONS = 4
@@ -46,6 +48,8 @@ def mark_follow_up(at_times: Sequence[AtTime], estimators: Mapping[str, Estimato
     stage = at_times[-1][0]
     if stage.outcome.has_delayed_entry:
         _annotate_entry(at_times, estimators)
+    elif stage.outcome.formula.censoring is not None:
+        _mark_unfollowable(at_times, estimators)
     for check in _checks(stage):
         labels = [label for label, estimator in estimators.items() if check.concerns(estimator, stage)]
         concerned = {label: estimators[label] for label in labels}
@@ -59,7 +63,7 @@ def mark_follow_up(at_times: Sequence[AtTime], estimators: Mapping[str, Estimato
             found = [anywhere] * len(at_times)
         for (_, estimates), marked in zip(at_times, found, strict=True):
             for label in marked:
-                estimates[label].notes.append(Note("mark", f"It cannot be trusted: {check.text}"))
+                estimates[label].notes += [Note("mark", f"It cannot be trusted: {check.text}")]
 
 
 def _checks(stage: Any) -> list[Check]:
@@ -79,12 +83,39 @@ def _checks(stage: Any) -> list[Check]:
         "the covariates' bearing on censoring changes with time, as when the end of the study is mixed with dropout, "
         'and allowing for that shifts the estimate. Name the dropouts, as in censoring="lost ~ ...".'
     )
-    checks = [Check(_ignores_censoring, _censoring_follows_covariates, _allowing_for_dropout(1), unmodelled)]
+    staggered = (
+        "the covariates decide how long people can be followed, as a year of entry does, and they bear on the risk. No "
+        'weight allows for that. Report the Cox model of the outcome: estimators="regression".'
+    )
+    by_the_outcome_formula = (
+        "who is censored depends on the outcome formula's covariates, and allowing for that shifts the estimate. Give "
+        "them in `censoring` too, or report regression."
+    )
+    checks = [
+        Check(_ignores_censoring, _has_dropout_to_weight_for, _allowing_for_dropout(1), unmodelled),
+        Check(_ignores_censoring, _has_unfollowable_rows, over_own_arms, staggered),
+        Check(_has_neither_model, _dropout_follows_further_covariates, over_own_arms, by_the_outcome_formula),
+    ]
     if outcome.formula.dropout is None:
-        checks.append(
-            Check(_relies_on_censoring_model, _censoring_changes_with_time, _allowing_for_dropout(PERIODS), mixed)
+        suspicion = Check(
+            _relies_on_censoring_model, _censoring_changes_with_time, _allowing_for_dropout(PERIODS), mixed
         )
-    return checks
+    else:
+        suspicion = Check(_relies_on_censoring_model, _other_censoring_follows_covariates, over_own_arms, staggered)
+    return [*checks, suspicion]
+
+
+def _mark_unfollowable(at_times: Sequence[AtTime], estimators: Mapping[str, Estimator]) -> None:
+    """Mark those that divide by a chance of staying, where it is next to 0."""
+    text = (
+        "It cannot be trusted: under the model for `censoring`, some people have no chance of being followed long "
+        "enough, so nobody stands in for them. If a column such as the year of entry sets the end of follow-up, leave "
+        'it out of `censoring`, or name the dropouts, as in censoring="lost ~ ...". Or give earlier `times`.'
+    )
+    for stage, estimates in at_times:
+        for label, estimator in estimators.items():
+            if estimator.models_censoring(stage) and not estimates[label].has_failed and stage.has_unfollowable_rows:
+                estimates[label].notes.append(Note("mark", text))
 
 
 def _contradicted(check: Check, at_time: AtTime, estimators: Mapping[str, Any]) -> set[str]:
@@ -118,8 +149,7 @@ def _has_covariates(stage: Stage) -> bool:
 
 def _models_outcome_on(estimator: Estimator, stage: Stage, columns: Sequence[str]) -> bool:
     """Whether its outcome model holds all these columns, so that censoring may depend on them."""
-    held = stage.outcome.models.covariates if estimator.support.reads_covariates else ()
-    return set(columns) <= set(held)
+    return estimator.support.reads_covariates and set(columns) <= set(stage.outcome.models.covariates)
 
 
 def _ignores_censoring(estimator: Estimator, stage: Stage) -> bool:
@@ -127,28 +157,63 @@ def _ignores_censoring(estimator: Estimator, stage: Stage) -> bool:
     return is_unmodelled and not _models_outcome_on(estimator, stage, stage.study.terms.inputs)
 
 
+def _has_neither_model(estimator: Estimator, stage: Stage) -> bool:
+    return _has_no_outcome_model(estimator, stage) and not estimator.models_censoring(stage)
+
+
 def _relies_on_censoring_model(estimator: Estimator, stage: Stage) -> bool:
     is_modelled = stage.outcome.formula.censoring is not None and isinstance(estimator, ImpliesWeights)
     return is_modelled and not _models_outcome_on(estimator, stage, stage.outcome.models.of_censoring.covariates)
 
 
-def _censoring_follows_covariates(stage: Any) -> bool:
-    """A score test, in each arm, of the propensity terms in a Cox model of dropout. It needs no fit."""
-    study, dropouts, statistic = stage.study, stage.outcome.dropouts, 0.0
-    if not dropouts.any() or not 1 < study.propensity.observed.width <= MOST_COLUMNS:
+def _has_dropout_to_weight_for(stage: Any) -> bool:
+    return _censoring_follows_covariates(stage, stage.outcome.last_time) and not stage.has_unfollowable_rows
+
+
+def _has_unfollowable_rows(stage: Any) -> bool:
+    return _censoring_follows_covariates(stage, stage.outcome.last_time) and stage.has_unfollowable_rows
+
+
+def _dropout_follows_further_covariates(stage: Any) -> bool:
+    models = stage.outcome.models
+    has_more = not set(models.covariates) <= set(stage.study.terms.inputs)
+    return has_more and _follows(stage, stage.outcome.dropouts, models.implied)
+
+
+def _other_censoring_follows_covariates(stage: Any) -> bool:
+    follow_up = stage.follow_up
+    others = (follow_up.status == CENSORED) & (follow_up.stop < stage.outcome.last_time) & ~stage.outcome.dropouts
+    return _follows(stage, others, stage.study.propensity)
+
+
+@per_outcome
+def _censoring_follows_covariates(stage: Any, last_time: float) -> bool:
+    """The result is kept for each `last_time`, which is the stage's own."""
+    return _follows(stage, stage.outcome.dropouts, stage.study.propensity)
+
+
+def _follows(stage: Any, censored: np.ndarray, terms: Regressors) -> bool:
+    """A score test, in each arm, of some `terms` in a Cox model of being among the `censored`. It needs no fit."""
+    study, statistic, df = stage.study, 0.0, 0
+    if not censored.any() or not 1 < terms.observed.width <= MOST_COLUMNS:
         return False
     for level, arm in enumerate(study.exposure.arms):
-        sets, weights = stage.follow_up.dropout_sets(arm, dropouts), study.sampling.weights[:, arm]
-        expected, columns = sets.while_at_risk(sets.hazards(weights)), study.propensity.in_arm(level)
-        score = columns.transposed_times(weights * (dropouts[arm] - expected))
-        if dropouts[arm].any():
-            statistic += float(np.vdot(score, ridge_solved(columns.gram(weights**2 * expected), score, 1e-9)))
-    df = len(study.exposure.arms) * (study.propensity.observed.width - 1)
+        sets, weights = stage.follow_up.dropout_sets(arm, censored), study.sampling.weights[:, arm]
+        expected, columns = sets.while_at_risk(sets.hazards(weights)), terms.in_arm(level)
+        score, variance = (
+            columns.transposed_times(weights * (censored[arm] - expected)),
+            columns.gram(weights**2 * expected),
+        )
+        if censored[arm].any():
+            statistic += float(np.vdot(score, ridge_solved(variance, score, 1e-9)))
+            df += int(np.linalg.matrix_rank(variance[0], hermitian=True)) - 1
     return bool(scipy.special.chdtrc(df, statistic) < 2 * scipy.special.ndtr(-BEYOND_CHANCE))
 
 
 def _censoring_changes_with_time(stage: Any) -> bool:
     """Whether the Schoenfeld residuals of the censoring model's linear predictor stray from 0 in some period."""
+    if stage.has_unfollowable_rows:
+        return False
     model, periods = stage.full.dropout_models()[0], stage.dropout_periods(PERIODS)
     totals, squares = np.zeros((2, PERIODS))
     for rows, sets in model.strata:
@@ -161,17 +226,23 @@ def _censoring_changes_with_time(stage: Any) -> bool:
 
 
 def _annotate_entry(at_times: Sequence[AtTime], estimators: Mapping[str, Estimator]) -> None:
-    """Say what the weighted curves assume, and mark the risks of an arm that is empty while others have events."""
+    """Say what each estimator assumes, and mark the risks of an arm that is empty while others have events."""
     assumption = Note(
         "estimand",
         "With delayed entry it assumes that, within each arm, neither entering nor its time is related to the risk. "
         "Weights do not bring that about.",
+    )
+    of_a_model = Note(
+        "estimand",
+        "With delayed entry it describes people like those who entered, followed from the start. It assumes that, "
+        "given the outcome model's covariates, when someone entered says nothing of their risk.",
     )
     for stage, estimates in at_times:
         missed, text = _risk_while_unobserved(stage) if stage.outcome.has_averages else (0.0, "")
         for label, estimate in estimates.items():
             estimator = estimators[label]
             estimate.notes += [assumption] * (_has_no_outcome_model(estimator, stage) and not estimate.has_failed)
+            estimate.notes += [of_a_model] * (estimator.support.reads_covariates and not estimate.has_failed)
             shares_a_baseline = estimator.support.reads_covariates and not stage.outcome.models.is_bare
             if estimator.support.adjusts and not shares_a_baseline and _outweighs(missed, estimate, stage):
                 estimate.notes.append(Note("mark", text))
@@ -185,6 +256,13 @@ def _outweighs(loss: float, estimate: Estimate, stage: Stage) -> bool:
     return bool((loss / (estimate.means.mean() if is_ratio else 1) > MATERIAL * estimate.errors).any())
 
 
+def _start_later(reason: str) -> str:
+    return (
+        f"It cannot be trusted: {reason}. Start the clock later: keep those followed past such a time t, and write "
+        "Surv(pmax(start, t), stop, status)."
+    )
+
+
 def _risk_while_unobserved(stage: Any) -> tuple[float, str]:
     """The most that an arm's loss would rise, had it the others' hazard while it is empty; and that in words."""
     study, outcome, found = stage.study, stage.outcome, [(0.0, "")]
@@ -195,12 +273,17 @@ def _risk_while_unobserved(stage: Any) -> tuple[float, str]:
     )
     to_lose = raw(outcome.loss(times)) * (1 - rises[0] @ (times <= outcome.time))
     for level in range(len(study.exposure.arms)):
+        arm = study.exposure.describe(level)
+        own = stage.follow_up.risk_sets(study.exposure.arms[level], "any event")
+        all_fail = own.times[own.hazards(np.ones((1, study.exposure.counts[level])))[0] > 1 - 1e-9]
+        if len(all_fail) and all_fail[0] <= min(outcome.time, stage.follow_up.start[study.exposure.arms[level]].max()):
+            reason = f"all with {arm} who had entered by {all_fail[0]:g} had an event, so that arm's curve ends there"
+            found.append((np.inf, _start_later(reason)))
         empty = (sets.at_risk(1.0 * (study.exposure.codes == level)[None])[0] < 0.5) & (times <= outcome.time)
         if empty.any():
-            text = (
-                f"It cannot be trusted: nobody with {study.exposure.describe(level)} is at risk at some times up to "
-                f"{times[empty][-1]:g}, when others have events, so that arm's risk is too low. Start the clock later: "
-                "keep those followed past such a time t, and write Surv(pmax(start, t), stop, status)."
+            text = _start_later(
+                f"nobody with {arm} is at risk at some times up to {times[empty][-1]:g}, when others have events, so "
+                "that arm's risk is too low"
             )
             found.append((float((sets.hazards(weights)[0] * to_lose)[empty].sum()), text))
     return max(found)

@@ -24,6 +24,8 @@ class Mark(NamedTuple):
     note: Note
     concerns: Callable[[Estimator], bool]
     spares_ato: bool = False
+    #: Whether it is the dose's density that the data contradict.
+    of_density: bool = False
 
     def falls_on(self, estimator: Estimator, estimand: str) -> bool:
         return self.concerns(estimator) and not (self.spares_ato and estimand.startswith("ATO"))
@@ -66,31 +68,47 @@ def _(score: DoseScore, stage: Stage) -> list[Mark]:
     residual = score.doses - expected
     marks = _not_normal(stage, expected, residual)
     if score.linearisation is None:
-        marks += _miscalibration(stage, expected / residual.var(), residual, np.full(len(residual), residual.var()))
+        marks += _miscalibration(
+            stage, expected / residual.var(), residual, np.full(len(residual), residual.var()), 1 / residual.std()
+        )
     return marks
 
 
-def _miscalibration(stage: Stage, index: np.ndarray, residual: np.ndarray, variance: np.ndarray) -> list[Mark]:
-    """One Newton step for the slope of the exposure on the score's `index`, which is 1 for honest scores (Cox 1958)."""
+def _miscalibration(
+    stage: Stage, index: np.ndarray, residual: np.ndarray, variance: np.ndarray, unit: float = 1.0
+) -> list[Mark]:
+    """One Newton step for the intercept and the slope of the exposure on the score's `index` (Cox 1958).
+
+    For honest scores they are 0 and 1. The intercept is judged in `unit`s of the index.
+    """
     weights = stage.study.sampling.weights[0]
-    centred = index - np.average(index, weights=weights * variance)
-    contributions = weights * centred * residual
-    excess = contributions.sum() / (weights * variance @ centred**2)
-    error = np.linalg.norm(stage.study.sampling.by_unit(contributions[None] - contributions.mean()))
-    if not (np.ptp(index) > 0 and abs(excess) > LARGE_MISCALIBRATION and abs(contributions.sum()) > PLAIN * error):
+
+    def excess(column: np.ndarray) -> float:
+        """The step along a column; 0 unless it is plain."""
+        contributions = weights * column * residual
+        error = np.linalg.norm(stage.study.sampling.by_unit(contributions[None] - contributions.mean()))
+        return contributions.sum() / (weights * variance @ column**2) if abs(contributions.sum()) > PLAIN * error else 0
+
+    slope = excess(index - np.average(index, weights=weights * variance)) if np.ptp(index) > 0 else 0
+    intercept = excess(np.ones(len(index))) / unit
+    if max(abs(slope), abs(intercept)) <= LARGE_MISCALIBRATION:
         return []
-    cause = (
-        "predict the exposure better than they claim to, as when a flexible model scores the rows that it was fitted to"
-        if excess > 0
-        else "are more extreme than the exposure bears out"
-    )
+    if abs(slope) <= LARGE_MISCALIBRATION:
+        cause = (
+            f'are too {"low" if intercept > 0 else "high"} on average, as after class_weight="balanced" or resampling'
+        )
+    elif slope < 0:
+        cause = "are more extreme than the exposure bears out"
+    elif stage.study.learns_score:
+        cause = "are less extreme than the exposure bears out"
+    else:
+        cause = "predict the exposure better than they claim to, as when a flexible model scores its own training rows"
     source, remedy = (
         "supplied",
         "Supply calibrated scores that were predicted for held-out rows, or let the formula fit them",
     )
     if stage.study.learns_score:
         source, remedy = "learned", 'Wrap the learner in CalibratedClassifierCV, or use "auto"'
-        cause = "are less extreme than the exposure bears out" if excess > 0 else cause
     text = f"The {source} scores cannot be trusted, nor any overlap that they show: they {cause}. {remedy}."
     return [Mark(Note("mark", text, warn=True), lambda estimator: estimator.uses_score)]
 
@@ -115,7 +133,7 @@ def _not_normal(stage: Stage, expected: np.ndarray, residual: np.ndarray) -> lis
         if abs(size) > max(large, PLAIN * np.sqrt(variance / rows)):
             text = (
                 f"It cannot be trusted: it needs a normal density, and given the covariates the dose {words}. Prefer "
-                "g_estimation or ps_regression, which need only the dose's mean, or transform the dose."
+                "entropy_balancing or g_estimation, which need no density, or transform the dose."
             )
-            return [Mark(Note("mark", text), lambda estimator: estimator.support.needs_density)]
+            return [Mark(Note("mark", text), lambda estimator: estimator.support.needs_density, of_density=True)]
     return []

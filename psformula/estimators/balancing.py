@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psformula.errors import PsformulaError
-from psformula.estimators.base import ANY_OUTCOME, ImpliesWeights, Support
+from psformula.estimators.base import ANY_OUTCOME, Basis, ImpliesWeights, Support
 from psformula.models.families import LOGIT, POISSON
 from psformula.models.multinomial import Balancing
 from psformula.numerics.autodiff import Traced, raw
@@ -47,11 +47,22 @@ class ExactBalance(ImpliesWeights):
 
 @dataclass(frozen=True)
 class EntropyBalancing(ExactBalance):
-    r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`."""
+    r"""IPW with weights :math:`\exp(\lambda_z' x)` that give each arm the target population's means of :math:`x`.
+
+    For a dose, the outcome formula's terms in it are fitted with such weights. They leave those terms, the dose and its
+    square uncorrelated with :math:`x`, and keep all their means (Tübbicke 2022). It is then in the default table.
+    """
 
     name, title = "entropy_balancing", "entropy balancing"
     support = Support(outcomes=ANY_OUTCOME, default=False, score=False, weighting="balancing")
     citation = "Hainmueller 2012"
+
+    def basis(self, stage: Stage) -> str:
+        """Its weights are log-linear, as those of a logit are only for a focal level."""
+        is_logit = getattr(stage.study.score_model, "family", LOGIT) is LOGIT
+        if stage.study.target.overlap:
+            return Basis.BOTH
+        return Basis.SCORE if is_logit and stage.study.target.focal is not None else Basis.LINEAR_OUTCOME
 
     def _weights(self, stage: Stage) -> Traced:
         """Σ x (t - 1{Z = z} exp(λ'x)) = 0 is a Poisson score, with an offset of -∞ outside the arm."""

@@ -22,6 +22,19 @@ BOOTSTRAPS = ("bootstrap", "bayesian_bootstrap")
 GENERIC_INFERENCE = ("sandwich", "jackknife", *BOOTSTRAPS)
 
 
+class Basis:
+    """The headings of the default table: what must be right for the estimators under each to be consistent."""
+
+    NONE = "No adjustment"
+    OUTCOME = "Relies on the outcome model"
+    SCORE = "Relies on the propensity model"
+    SCORE_AND_EFFECT = "Relies on the propensity model and on its own model of the effect"
+    EITHER = "Doubly robust: relies on either model"
+    BOTH = "Relies on both models"
+    LINEAR_OUTCOME = "Relies on the outcome being linear in the propensity terms"
+    NO_MODEL = "Relies on no model"
+
+
 @dataclass(frozen=True)
 class Support:
     """What an estimator applies to; it refuses all else. Validation, the manual's table and the tests read this."""
@@ -55,12 +68,12 @@ class Support:
 
     @property
     def basis(self) -> str:
-        """Which model must be right."""
+        """Which model must be right, unless the estimator says otherwise of a study."""
         if not self.adjusts:
-            return "No adjustment"
+            return Basis.NONE
         if self.model == "implied":
-            return "Doubly robust: relies on either model" if self.score else "Relies on the outcome model"
-        return "Relies on the propensity model"
+            return Basis.EITHER if self.score else Basis.OUTCOME
+        return Basis.SCORE
 
     @property
     def reads_covariates(self) -> bool:
@@ -73,6 +86,8 @@ class Remarks(NamedTuple):
 
     notes: tuple[Note, ...] = ()
     estimand: str | None = None
+    #: What must be right, if that is more than the estimator's `basis`.
+    basis: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,8 @@ class Estimator:
     citation: ClassVar[str] = ""
     #: Its name in prose.
     title: ClassVar[str] = ""
+    #: Whether it fits so many small regressions that they need the correction for leverage in a sample of any size.
+    is_always_thin: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
@@ -133,6 +150,13 @@ class Estimator:
         if study.learns_outcome and support.model == "implied":
             return "its interval is not valid with a learned outcome model"
         return None
+
+    def basis(self, stage: Stage) -> str:
+        """What must be right. The score defines the ATO's population, so no estimator of that can do without it."""
+        usual = self.support.basis
+        if not stage.study.target.overlap:
+            return usual
+        return {Basis.EITHER: Basis.SCORE, Basis.OUTCOME: Basis.BOTH}.get(usual, usual)
 
     def left_out_of_the_default(self, stage: Stage) -> str | None:
         """Why it is given only on request here, if it is."""

@@ -8,6 +8,7 @@ from psformula.errors import PsformulaError, listing, require, suggestion
 from psformula.estimators.balancing import CBPS, EntropyBalancing
 from psformula.estimators.base import Estimator
 from psformula.estimators.bayesian import CutFeedback, Joint, TwoStep
+from psformula.estimators.dose.balancing import DoseEntropyBalancing
 from psformula.estimators.dose.curves import IPWCurve, NaiveCurve, RegressionCurve, WeightedRegressionCurve
 from psformula.estimators.dose.matching import DoseMatching
 from psformula.estimators.dose.pseudo_outcome import AIPWCurve
@@ -88,6 +89,7 @@ VERSIONS: dict[type, tuple[type, ...]] = {
     PSRegression: (PSRegression, MeanScoreRegression, DensityScoreRegression),
     GEstimation: (GEstimation, DoseGEstimation),
     IPW: (IPW, HorvitzThompson, IPWCurve, MarginalStructuralModel),
+    EntropyBalancing: (EntropyBalancing, DoseEntropyBalancing),
     TMLE: (TMLE, SequentialTMLE),
     AIPW: (AIPW, AIPWCurve, CensoredAIPW),
     WeightedRegression: (WeightedRegression, WeightedRegressionCurve),
@@ -125,6 +127,8 @@ One = EstimatorName | Estimator
 Choice = Literal["all"] | One | Sequence[One] | Mapping[str, One] | None
 #: Unless the user names estimators, the first of these that applies is the one to report.
 PRIMARY = ("aipw", "tmle", "ipw", "regression")
+#: These come first where a dose is plainly not normal, as they need no model of its density.
+WITHOUT_A_DENSITY = ("entropy_balancing", "g_estimation", "ps_regression")
 
 
 class Selection(NamedTuple):
@@ -134,21 +138,25 @@ class Selection(NamedTuple):
     named: bool
     #: The first of these labels that applies is the primary one.
     preferred: tuple[str, ...] = ()
+    #: Whether it holds only the versions that are in the default table.
+    is_default: bool = False
 
     def primary(self, applicable: Sequence[str]) -> str:
         """A preferred one, or else the first that adjusts. No result decides it, and it stays even if it fails."""
         adjusting = (label for label in applicable if self.estimators.get(label, Naive).support.adjusts)
         return next(label for label in (*self.preferred, *adjusting, *applicable) if label in applicable)
 
-    def for_delayed_entry(self) -> "Selection":
-        """Entry selects people on their risk, which only a model of the outcome allows for."""
-        return self if self.named else self._replace(preferred=("regression", *self.preferred))
+    def preferring(self, labels: Sequence[str]) -> "Selection":
+        """With these as the first choices for the primary one, unless the user named the estimators."""
+        return self if self.named else self._replace(preferred=(*labels, *self.preferred))
 
     def applicable(self, stage: Stage, for_intervals: bool = False) -> tuple[dict[str, Estimator], list[Note]]:
         """The version of each that applies, and notes on those that an option rules out."""
         kept, left_out = {}, dict[str, list[str]]()
         for label, estimator in self.estimators.items():
             version = version_for(estimator, type(stage.study.exposure), type(stage.outcome))
+            if self.is_default and not version.support.default:
+                continue
             obstacle = version.obstacle(stage) or (version.obstacle_with_learners(stage) if for_intervals else None)
             obstacle = obstacle or (None if self.named else version.left_out_of_the_default(stage))
             if obstacle is None:
@@ -194,7 +202,7 @@ def find(item: Any) -> Estimator:
 
 def select(choice: Any) -> Selection:
     if choice is None or (isinstance(choice, str) and choice == "all"):
-        return Selection({k: e for k, e in CATALOGUE.items() if choice or e.support.default}, False, PRIMARY)
+        return Selection(dict(CATALOGUE), named=False, preferred=PRIMARY, is_default=choice is None)
     if isinstance(choice, Mapping):
         chosen = {str(label): find(item) for label, item in choice.items()}
     else:

@@ -8,10 +8,12 @@ import numpy as np
 
 from psformula.errors import require_choice
 from psformula.estimators.base import Estimator, ImpliesWeights, Remarks, Support, Widenable
+from psformula.estimators.regression import Regression
 from psformula.models.families import LOGIT
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, clip, log, total
 from psformula.study.prediction import FittedRegression
+from psformula.study.scores import LevelScore
 from psformula.study.stage import Stage
 
 BOTH_MODELS = Support(model="implied", weighting="inverse")
@@ -57,6 +59,13 @@ class Refitted(ImpliesWeights, Widenable):
     def baseline(self, stage: Stage) -> Iterable[Traced]:
         raise NotImplementedError
 
+    def basis(self, stage: Stage) -> str:
+        return super().basis(stage) if self.is_doubly_robust(stage) else Regression().basis(stage)
+
+    def is_doubly_robust(self, stage: Stage) -> bool:
+        """Only under a family's canonical link do the weighted residuals sum to 0."""
+        return stage.outcome.family.is_canonical or not stage.outcome.predicts_as_fitted
+
     def means(self, stage: Stage) -> list[Traced]:
         if not stage.outcome.predicts_as_fitted:
             predictions = list(self.baseline(stage))
@@ -79,12 +88,12 @@ class WeightedRegression(Refitted):
         return map(self.model(stage).predict, stage.outcome.points)
 
 
-def _clever_covariates(stage: Stage, level: int | None = None) -> list[Traced]:
+def _clever_covariates(stage: Stage, score: LevelScore, level: int | None = None) -> list[Traced]:
     """1{Z = z} h(X) / f(z | X) for each z, with Z as observed or set to `level`."""
     levels = stage.outcome.points
     if level is None:
-        return [stage.balancing * (stage.study.exposure.codes == z) for z in levels]
-    return [stage.score.weight_at(z) if z == level else np.zeros((1, 1)) for z in levels]
+        return [score.weights * (stage.study.exposure.codes == z) for z in levels]
+    return [score.weight_at(z) if z == level else np.zeros((1, 1)) for z in levels]
 
 
 @dataclass(frozen=True)
@@ -110,7 +119,7 @@ class BangRobins(Refitted):
         return self.title + ", in their contrast form" * (self.form == "contrast")
 
     def _covariates(self, stage: Stage, level: int | None = None) -> list[Traced]:
-        covariates = _clever_covariates(stage, level)
+        covariates = _clever_covariates(stage, stage.score_as_covariate, level)
         if self.form == "levels":
             return covariates
         reference = covariates.pop(stage.outcome.contrasts.reference)
@@ -161,6 +170,9 @@ class TMLE(TakesLearners, Refitted):
     name, title = "tmle", "targeted maximum likelihood"
     citation = "van der Laan and Rubin 2006"
 
+    def is_doubly_robust(self, stage: Stage) -> bool:
+        return True
+
     def baseline(self, stage: Stage) -> list[Traced]:
         scale = UnitScale.of(stage)
         fluctuation = stage.regress(
@@ -168,8 +180,8 @@ class TMLE(TakesLearners, Refitted):
             None,
             y=scale.share(stage.y),
             family=LOGIT,
-            extras=_clever_covariates(stage),
+            extras=_clever_covariates(stage, stage.score),
             first_prediction=scale.logit(stage.fitted),
         )
-        shifts = (fluctuation.index(z, _clever_covariates(stage, z)) for z in stage.outcome.points)
+        shifts = (fluctuation.index(z, _clever_covariates(stage, stage.score, z)) for z in stage.outcome.points)
         return [scale.restored(scale.logit(own) + shift) for own, shift in zip(stage.predictions, shifts, strict=True)]

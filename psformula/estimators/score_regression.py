@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psformula.errors import require, require_choice
-from psformula.estimators.base import Conventional, Remarks, Support
+from psformula.estimators.base import Basis, Conventional, Remarks, Support
 from psformula.formula.columns import Column
 from psformula.formula.tree import SCORE
 from psformula.notes import Note
@@ -22,7 +22,10 @@ MODEL_MUST_BE_RIGHT = "Its model for the outcome, given the score, must be right
 
 
 def additive_remarks(stage: Stage, additive: bool, otherwise: str | None = None) -> Remarks:
-    """With two levels, one coefficient for the effect estimates the overlap-weighted one."""
+    """With two levels, one coefficient for the effect estimates the overlap-weighted one.
+
+    Otherwise a right score is not enough: the estimator's model of the effect must be right too, and its label says so.
+    """
     estimand, constant = stage.study.target.name, additive and stage.outcome.contrasts.scale == "difference"
     if constant and len(stage.study.exposure.levels) == 2:
         text = (
@@ -30,7 +33,8 @@ def additive_remarks(stage: Stage, additive: bool, otherwise: str | None = None)
         )
         return Remarks((Note("estimand", text),), "ATO")
     same = constant and estimand != "ATE" and "With one coefficient for each level, it is the same for every estimand."
-    return Remarks(tuple(Note("estimand", text) for text in (otherwise, same) if text))
+    notes = tuple(Note("estimand", text) for text in (otherwise, same) if text)
+    return Remarks(notes, f"{estimand} ({'if constant' if constant else 'as modelled'})", Basis.SCORE_AND_EFFECT)
 
 
 class _Model(NamedTuple):
@@ -94,7 +98,7 @@ class PSRegression(Conventional):
 
     def scores(self, stage: Stage, point: Any) -> list[Traced]:
         """What ``ps`` stands for, at `point` or at the observed exposure."""
-        probabilities = stage.score.probabilities
+        probabilities = stage.score_as_covariate.probabilities
         base = stage.outcome.contrasts.reference if len(probabilities) > 2 else 0
         return [p for level, p in enumerate(probabilities) if level != base]
 

@@ -27,7 +27,7 @@ class Surv(NamedTuple):
         named, unnamed = dict(call.options), list(call.arguments)
         names = ("time", "time2", "event")
         nodes = [named.pop(name) if name in named else unnamed.pop(0) for name in names if name in named or unnamed]
-        parts = [Expression(node.name if isinstance(node, Input) else node.key, node) for node in nodes]
+        parts = [Expression(node.name if isinstance(node, Input) else node.text, node) for node in nodes]
         valid = parts and not (named or unnamed) and all(part.columns for part in parts)
         require(bool(valid), "Surv", response.label, "columns, as Surv(time, status) or Surv(start, stop, status)")
         start, stop, status = [None, *parts, None][:3] if len(parts) < 3 else parts
@@ -167,6 +167,12 @@ class Formulas:
     def covariates_to_impute(self, taken: Sequence[str], matched_on: Sequence[str]) -> list[str]:
         """Those of the terms, and any `matched_on`. Not those `taken`, nor those whose gaps a term asks for."""
         return self._covariates(taken, lambda term: term.reads_its_gaps, matched_on)
+
+    def read_with_and_without_gaps(self) -> list[str]:
+        """The columns of which one term asks for the gaps, and another needs the values."""
+        terms = [expression for side in self.right_sides for term in side.terms for expression in term]
+        asked = {name for term in terms if term.reads_its_gaps for name in term.columns}
+        return [name for term in terms if not term.reads_its_gaps for name in term.columns if name in asked]
 
     def _covariates(
         self, taken: Sequence[str], keeps_gaps: Callable[[Expression], bool], more: Sequence[str] = ()

@@ -126,10 +126,15 @@ class Parser:
             if self._peek(1) == "=":
                 name = self._take().text.replace(".", "_")
                 self._take()
-                options.append((name + "_" * keyword.iskeyword(name), self._expression(0)))
+                options.append((name + "_" * keyword.iskeyword(name), self._argument()))
             else:
-                arguments.append(self._expression(0))
+                arguments.append(self._argument())
         return tuple(arguments), tuple(options)
+
+    def _argument(self) -> Node:
+        start, node = self.tokens[self.position].start, self._expression(0)
+        node.text = self.text[start : self.tokens[self.position - 1].end]
+        return node
 
     def _attribute(self, owner: Node, path: str) -> Node:
         return method_call(owner, path, *self._arguments()) if self._skip("(") else Call(".", (owner, Constant(path)))

@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import reduce
+from functools import partial, reduce
 from types import FrameType, MappingProxyType
 from typing import Any
 
@@ -17,6 +17,7 @@ import pandas as pd
 
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, label_of, suggestion
+from psformula.formula.closures import call_with, variables_read_by
 from psformula.formula.functions import CONSTANTS, FUNCTIONS
 from psformula.formula.tree import Call, Constant, Input, Method, Node
 from psformula.notes import Note
@@ -28,7 +29,8 @@ _INSTEAD = {
     **dict.fromkeys(("case_when", "if_else", "coalesce", "replace", "recode"), "Write it with ifelse()."),
     **dict.fromkeys(("findInterval", "ntile", "cut2"), "Write it with cut() and quantile()."),
     "cluster": 'Pass cluster="column" beside the formulas.',
-    "strata": 'For a separate analysis of each group pass by="column"; to adjust for it write factor(column).',
+    "strata": 'For a separate analysis of each group pass by="column"; to adjust for it write factor(column). '
+    'A bare formula, such as censoring="~ treat", has a baseline for each arm.',
     "weights": 'Pass weights="column" beside the formulas.',
     "between": "Write I(x >= low & x <= high).",
 }
@@ -82,6 +84,7 @@ class Scope:
         self.caller: Mapping[str, Any] = ChainMap(caller, self._kept) if kept else caller  # type: ignore[arg-type]
         #: The names whose values in the script are no longer those that the design kept.
         self._changed = {name for name, old in self._kept.items() if not _is_same(old, self.caller[name])}
+        self._reads_the_design = False
         self.borrowed: dict[str, Any] = {}
         #: Outside vectors that serve as columns, by name.
         self.vectors: dict[str, pd.Series] = {}
@@ -96,10 +99,11 @@ class Scope:
         """Read a design's own formula with the values that the script's variables had when it was fitted."""
         now = self.caller, self._changed
         self.caller, self._changed = ChainMap(self._kept, self.caller), set()  # type: ignore[arg-type]
+        self._reads_the_design = True
         try:
             yield
         finally:
-            self.caller, self._changed = now
+            (self.caller, self._changed), self._reads_the_design = now, False
 
     def _name_for(self, name: str) -> str:
         """Terms are told apart by their names, so a variable's new value needs another name than the design's."""
@@ -157,7 +161,7 @@ class Scope:
         for source in (self.caller, FUNCTIONS, vars(builtins)):
             if (found := _looked_up(name, source)) and callable(function := found[0]):
                 if source is self.caller:
-                    self.borrowed = {name: function, "__name__": source.get("__name__")} | self.borrowed
+                    function = self._borrow_function(name, function)
                 if function is np.where and len(arguments) == 3:
                     return Call("ifelse", arguments)
                 return Call(self._name_for(name), arguments, options, function)
@@ -166,6 +170,16 @@ class Scope:
             "It is neither one of the formula functions nor defined in the calling script.",
             _INSTEAD.get(name) or suggestion(name, FUNCTIONS) + "Define it, or compute the column beforehand.",
         )
+
+    def _borrow_function(self, name: str, function: Any) -> Any:
+        """A function of the script may read the script's variables. A design's keeps the values that they had."""
+        now, kept = variables_read_by(function), self._kept.get(f"{name}()")
+        has_changed = kept is not None and function is self._kept[name] and not _is_same(kept, now)
+        read = kept if has_changed and self._reads_the_design else now
+        self.borrowed = {name: function, f"{name}()": read, "__name__": self.caller.get("__name__")} | self.borrowed
+        if has_changed and not self._reads_the_design:
+            self._changed.add(name)
+        return function if read is now else partial(call_with, function, read or {})
 
     def _owner(self, name: str) -> Input | None:
         """The column in a name such as ``x.clip`` or ``g.str.len``."""
@@ -189,7 +203,8 @@ class Scope:
             self.notes.append(Note("data", text, warn=True))
             return Input(self.adopt(self._name_for(name), value))
         if np.isscalar(value):
-            self.notes.append(Note("data", f"{name} is {label_of(value)}, from your script."))
+            since = " The design keeps the value that it had." * (name in self._changed)
+            self.notes.append(Note("data", f"{name} is {label_of(value)}, from your script.{since}"))
         return _constant(self._name_for(name), value)
 
 

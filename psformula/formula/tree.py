@@ -18,6 +18,8 @@ States = dict[str, dict]
 
 class Node:
     key: str
+    #: As the user wrote it, if it is an argument of a call.
+    text: str = ""
 
     def evaluate(self, inputs: Mapping[str, Any], states: States) -> Any:
         raise NotImplementedError

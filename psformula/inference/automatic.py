@@ -6,7 +6,7 @@ import numpy as np
 
 from psformula.estimators.base import BOOTSTRAPS, Estimator, Matcher
 from psformula.inference.estimate import Estimate
-from psformula.inference.information import Information
+from psformula.inference.information import Information, regression_df
 from psformula.inference.mover import Mover
 from psformula.numerics.autodiff import Traced, raw
 from psformula.study.exposure import Shift
@@ -71,7 +71,11 @@ class Automatic:
         )
 
     def design_df(self, estimator: Estimator) -> np.ndarray:
-        return np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
+        """For each comparison, the fewer of those that its arms promise and of those that its outcome model does."""
+        by_arms = np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
+        if not (estimator.support.reads_covariates and self.stage.study.sampling.clustered):
+            return by_arms
+        return np.minimum(by_arms, regression_df(self.stage, estimator.support.model))
 
     def is_thin(self, estimator: Estimator) -> bool:
         """Whether an arm has too few rows, clusters or events for the plain sandwich.
@@ -84,7 +88,7 @@ class Automatic:
             ROWS_PER_COEFFICIENT * max(score, outcome // len(information.arms)),
             ROWS_PER_STRATUM * estimator.strata_count(self.stage.full),
         )
-        if _is_under(information.effective_rows, needed):
+        if estimator.is_always_thin or _is_under(information.effective_rows, needed):
             return True
         if self.survey_df is not None:
             return False
@@ -115,5 +119,5 @@ class Automatic:
         spread = np.broadcast_to(np.sqrt(events.lacking), shape)
         covariance = estimate.covariance * np.outer(spread, spread)
         mover = Mover(estimate.means, covariance, np.broadcast_to(events.step, shape), outcome.range, outcome.contrasts)
-        if max(map(mover.correlation, outcome.contrasts.comparisons)) < MOST_CORRELATION:
+        if mover.holds_its_means and max(map(mover.correlation, outcome.contrasts.comparisons)) < MOST_CORRELATION:
             estimate.mover = mover

@@ -47,6 +47,8 @@ class Estimate:
     missing_information: np.ndarray | None = None
     #: How many rows are behind it.
     rows: int = 0
+    #: What must be right for it to be consistent.
+    basis: str = ""
     #: Whether the error includes the variance that the sample missed.
     widened: bool = False
 
@@ -102,7 +104,7 @@ class Estimate:
     def interval(self, level: float) -> Interval:
         found = self._from_errors(level)
         if self.draws is not None and self.is_drawn and self.df is None and np.isfinite(self.errors).any():
-            found = _percentiles(self.draws[np.isfinite(self.draws[:, 0])], level)
+            found = _percentiles(self.draws[np.isfinite(self.draws[:, 0])], self.values, level)
         return Interval(self.errors, *np.where(np.isnan(self.errors), np.nan, found))
 
     def _from_errors(self, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,14 +117,19 @@ class Estimate:
             deviates = np.abs(np.where(self.values == 0, 0, self.values / self.errors))
         else:
             comparisons = self.mover.contrasts.comparisons
-            low, high = np.transpose(list(map(self.mover.limits, comparisons, critical)))
+            low, high = np.transpose(list(map(self.mover.limits, comparisons, self.values, critical)))
             deviates = np.array(list(map(self.mover.deviate_at_null, comparisons, self.values)))
         tails = special.ndtr(-deviates) if df is None else special.stdtr(df, -deviates)
         return low, high, 2 * tails
 
 
-def _percentiles(draws: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The p-value is twice the smaller share of draws on one side of 0, counting the estimate as one more."""
+def _percentiles(draws: np.ndarray, values: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Limits that are stretched to the estimate if it lies outside them, and the p-value at which one would be 0.
+
+    So few draws cannot show a p-value under 1 / (draws + 1).
+    """
     low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    tail = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
-    return low, high, np.minimum((2 * tail + 1) / (len(draws) + 1), 1)
+    ranks = np.linspace(0, 1, len(draws))
+    towards_zero = np.sort(draws * np.where(values < 0, -1, 1), axis=0).T
+    tails = np.where(values == 0, 0.5, [np.interp(0, ordered, ranks) for ordered in towards_zero])
+    return np.minimum(low, values), np.maximum(high, values), np.clip(2 * tails, 1 / (len(draws) + 1), 1)

@@ -124,7 +124,7 @@ def _estimate(
             estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
     remarks = estimator.remarks(stage)
     estimate.estimand, estimate.notes = remarks.estimand or stage.study.target.name, [*remarks.notes, *estimate.notes]
-    estimate.rows = estimator.rows_used(stage)
+    estimate.rows, estimate.basis = estimator.rows_used(stage), remarks.basis or estimator.basis(stage)
     if not valid and not auto and estimate.kind != "none":
         name = asked.replace("_", " ").replace("bayesian", "Bayesian").replace("naive", "naive interval")
         estimate.notes.append(

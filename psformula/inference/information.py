@@ -6,9 +6,33 @@ from typing import Any
 import numpy as np
 
 from psformula.models.scores import effective_size
+from psformula.numerics.stacks import ridge_solved
 from psformula.study.contrasts import Comparison
 from psformula.study.events import Events
-from psformula.study.stage import Stage
+from psformula.study.stage import Stage, per_outcome
+
+
+@per_outcome
+def regression_df(stage: Stage, model: Any) -> np.ndarray:
+    """For each comparison, the degrees of freedom that Bell and McCaffrey (2002) give it in the outcome's `model`.
+
+    They count the clusters by their shares of its variance. With a term for each cluster, only those count in which
+    the exposure varies. A bare formula's model compares whole arms, and so is left to them.
+    """
+    outcome, sampling = stage.outcome, stage.study.sampling
+    if outcome.models.is_bare or not stage.coefficients(model):
+        return np.full(len(outcome.contrasts.comparisons), np.inf)
+    regressors, weights = outcome.models.written, outcome.among_seen(stage.weights)
+    at_points = np.concatenate([regressors.at(point).transposed_times(stage.target) for point in outcome.points])
+    contrasts = [
+        at_points[c.point] - (0 if c.reference is None else at_points[c.reference])
+        for c in outcome.contrasts.comparisons
+    ]
+    gram, found = regressors.observed.gram(weights), []
+    for contrast in contrasts:
+        loadings = weights * regressors.observed.times(ridge_solved(gram, contrast[None], 1e-10))
+        found.append(effective_size(sampling.totals_in(slice(None), np.square(loadings[0]))) - 1)
+    return np.maximum(np.round(found, 6), 1)
 
 
 class Information:

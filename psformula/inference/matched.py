@@ -3,6 +3,7 @@
 import numpy as np
 
 from psformula.estimators.base import Matcher, OwnInference
+from psformula.inference.contrasts import values_and_slopes
 from psformula.inference.estimate import Estimate
 from psformula.inference.sandwich import from_own
 from psformula.numerics.autodiff import gradient, raw
@@ -52,4 +53,7 @@ def in_matched_sample(estimator: Matcher, stage: Stage, thin: bool) -> Estimate:
             shared = np.unique(sets[used] * sampling.unit_count + units, return_inverse=True)[1]
             both = own.covariance + _covariance(scaled, units) - _covariance(scaled, shared)
             own = OwnInference("matched_sets", means, both, source=_BOTH_WAYS, fallback=alone)
-    return from_own(stage, own)
+    estimate = from_own(stage, own)
+    slopes = values_and_slopes(means, stage.outcome.contrasts)[1]
+    estimate.by_cluster = sampling.shared_with_other_subgroups(sampling.by_unit(slopes @ rows))
+    return estimate

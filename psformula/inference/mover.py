@@ -24,6 +24,12 @@ class Mover(NamedTuple):
     range: tuple[float, float]
     contrasts: Contrasts
 
+    @property
+    def holds_its_means(self) -> bool:
+        """Whether they lie within the `range`. Those of a model that extrapolates may not, and have no such limits."""
+        shares = (self.means - self.range[0]) / self.range[1]
+        return bool(((shares > -1e-9) & (shares < 1 + 1e-9)).all())
+
     def _own_limits(self, point: int, deviate: float) -> np.ndarray:
         """A mean between its limits."""
         floor, span = self.range
@@ -36,12 +42,12 @@ class Mover(NamedTuple):
         low, high = scipy.special.betaincinv(events, others, tail), scipy.special.betainccinv(events, others, tail)
         return floor + span * np.array([min(low, share) * (share > 1e-9), share, max(high, share)])
 
-    def limits(self, comparison: Comparison, deviate: float) -> tuple[float, float]:
-        """On the scale of the comparison: ratios as logarithms."""
+    def limits(self, comparison: Comparison, value: float, deviate: float) -> tuple[float, float]:
+        """Around the estimate, `value`, on the scale of the comparison: ratios as logarithms."""
         point, reference = comparison[:2]
         low, centre, high = self._linked(self._own_limits(point, deviate))
         if reference is None:
-            return low, high
+            return min(low, value), max(high, value)
         other_low, other, other_high = self._linked(self._own_limits(reference, deviate))
         correlation = self.correlation(comparison)
 
@@ -50,10 +56,11 @@ class Mover(NamedTuple):
                 np.sqrt(first**2 + second**2 - 2 * correlation * first * second) if first + second < np.inf else np.inf
             )
 
-        value = np.subtract(*self._linked(self.means[[point, reference]]))
         below, above = recovered(centre - low, other_high - other), recovered(high - centre, other - other_low)
         # The second of each pair counts only for a ratio to a mean of 0.
-        return np.fmax(value - below, low - other_high), np.fmin(value + above, high - other_low)
+        return min(np.fmax(value - below, low - other_high), value), max(
+            np.fmin(value + above, high - other_low), value
+        )
 
     def correlation(self, comparison: Comparison) -> float:
         point, reference = comparison[:2]
@@ -72,7 +79,7 @@ class Mover(NamedTuple):
         """The normal deviate at which the nearer limit is 0, from which the p-value follows."""
 
         def nearer(deviate: float) -> float:
-            return max(np.sign(value) * self.limits(comparison, deviate)[int(value < 0)], -1e300)
+            return max(np.sign(value) * self.limits(comparison, value, deviate)[int(value < 0)], -1e300)
 
         if not nearer(0) > 0:
             return 0.0

@@ -10,6 +10,8 @@ import numpy as np
 from psformula.inference.estimate import Estimate
 from psformula.notes import Note
 
+FEWEST_DF = 3
+
 
 def pooled(estimates: Sequence[Estimate], complete_df: float) -> Estimate:
     """By Rubin's rules."""
@@ -51,9 +53,8 @@ def _averaged(estimates: Sequence[Estimate], share_between: float, what: str) ->
     if all(matrix is not None for matrix in covariances):
         result.covariance = covariance(covariances)
     if 2 * len(movers) > len(estimates):
-        result.mover = movers[0]._replace(
-            means=result.means, covariance=covariance([mover.covariance for mover in movers])
-        )
+        mover = movers[0]._replace(means=result.means, covariance=covariance([own.covariance for own in movers]))
+        result.mover = mover if mover.holds_its_means else None
     result.estimand = max((estimate.estimand for estimate in estimates), key=len)
     result.notes, result.widened = pooled_notes(e.notes for e in estimates), any(e.widened for e in estimates)
     result.rows = round(np.mean([estimate.rows for estimate in estimates]))
@@ -62,7 +63,8 @@ def _averaged(estimates: Sequence[Estimate], share_between: float, what: str) ->
 
 def _barnard_rubin(missing_share: np.ndarray, m: int, complete_df: np.ndarray) -> np.ndarray:
     observed = complete_df * (complete_df + 1) / (complete_df + 3) * (1 - missing_share)
-    return 1 / (missing_share**2 / (m - 1) + 1 / observed)
+    # The formula falls towards 0 where the complete data have few, which no pooled variance does.
+    return np.maximum(1 / (missing_share**2 / (m - 1) + 1 / observed), np.minimum(complete_df, min(m - 1, FEWEST_DF)))
 
 
 def pooled_notes(by_data_set: Iterable[Sequence[Note]]) -> list[Note]:

@@ -23,6 +23,11 @@ class Family:
     free_dispersion = False
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether its equations set the columns' products with the plain residuals to 0."""
+        return (self.name, self.link) in {("gaussian", "identity"), ("binomial", "logit"), ("poisson", "log")}
+
+    @property
     def prose(self) -> str:
         usual = {"gaussian identity": "linear", "binomial logit": "logistic", "poisson log": "Poisson"}
         name = usual.get(f"{self.name} {self.link}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from psformula.analysis.findings import Findings, Row
@@ -9,6 +10,12 @@ from psformula.render.document import WIDTH, Grid, fixed, number_format, p_text
 from psformula.render.labels import Labels
 
 MOST_CONTRAST_TABLES, CURVES_SIDE_BY_SIDE, PRINTED_TIMES = 6, 3, 6
+#: Degrees of freedom are printed if some are fewer than this. With more, Student's t is all but normal.
+MANY_DF = 100
+
+
+def _df_text(row: Row) -> str:
+    return fixed(row.df, int(row.df < 10))
 
 
 def effect_format(rows: Sequence[Row]) -> Callable[[float], str]:
@@ -53,7 +60,7 @@ class EstimatesTable:
         """The default table is grouped by what each row relies on. A user's own keeps its order."""
         groups: dict[str, list[Row]] = {}
         for row in rows:
-            basis = self.analysis.estimators[row.estimator].support.basis
+            basis = row.source.basis or self.analysis.estimators[row.estimator].support.basis
             groups.setdefault("" if self.analysis.plan.selection.named else basis, []).append(row)
         return groups
 
@@ -73,13 +80,14 @@ class EstimatesTable:
             (self.interval_name, "r", self._interval),
             *[("p", "r", lambda row: p_text(row.p_value))] * bool(self.scale),
             *[("FMI", "r", lambda row: fixed(row.fmi, 2))] * bool(self.analysis.completed),
+            *[("df", "r", _df_text)] * any(row.df < MANY_DF for row in self.records),
             ("inference", "l", lambda row: row.inference),
             *[("note", "l", self._marks)] * bool(self.footnotes),
         ]
-        widths = [max(len(header) + 2, *(len(cell(row)) for row in self.records)) + 2 for header, _, cell in columns]
-        if sum(widths) - 2 > self.width:
-            columns = [column for column in columns if column[0] != "inference"]
-            self.footnotes.insert(0, self._inference_in_words())
+        for name in ("inference", "estimand"):
+            if self._is_too_wide(columns):
+                columns = [column for column in columns if column[0] != name]
+                self.footnotes.insert(0, self._in_words(name))
         headers, sides, cells = zip(*columns, strict=True)
         for rows in _grouped(self.records, "where", "comparison_text").values():
             caption = f"{self.labels.contrast(self.exposure, rows[0].level, rows[0].reference)} {rows[0].when}".strip()
@@ -89,15 +97,20 @@ class EstimatesTable:
                 lines += [*[[basis]] * bool(basis), *([cell(row) for cell in cells] for row in group)]
             yield Grid(caption, headers, lines, "".join(sides))
 
-    def _inference_in_words(self) -> str:
-        kinds = _grouped(self.records, "inference").items()
+    def _is_too_wide(self, columns: Sequence[tuple[str, str, Callable[[Row], str]]]) -> bool:
+        widths = [max(len(header) + 2, *(len(cell(row)) for row in self.records)) + 2 for header, _, cell in columns]
+        return sum(widths) - 2 > self.width
+
+    def _in_words(self, column: str) -> str:
+        """What a column that has no room would hold."""
+        kinds = _grouped(self.records, column).items()
         (_, (commonest,), _), *others = sorted(((-len(rows), kind, rows) for kind, rows in kinds), key=lambda k: k[0])
         names = (
             (kind, dict.fromkeys(self.labels(r.estimator) + self._where(r) for r in rows))
             for _, (kind,), rows in others
         )
         parts = [f"{kind} for {', '.join(users)}" for kind, users in names]
-        return f"Inference: {'; '.join([*parts, 'otherwise ' * bool(parts) + commonest])}."
+        return f"{column.capitalize()}: {'; '.join([*parts, 'otherwise ' * bool(parts) + commonest])}."
 
     def _thinned(self, rows: list[Row]) -> list[Row]:
         """A whole curve is printed at a few of its times."""
@@ -114,11 +127,14 @@ class EstimatesTable:
             records = sorted(self._thinned(records), key=lambda row: row.place)
             curves = list(_grouped(records, "estimator").values())
             names = [*(row.comparison_text for row in curves[0]), "estimand", "inference", "note"]
+            if has_few := any(row.df < MANY_DF for row in records):
+                names.append("least df")
             for start in range(0, len(curves), CURVES_SIDE_BY_SIDE):
                 shown = curves[start : start + CURVES_SIDE_BY_SIDE]
                 columns = [
                     [f"{self.number(row.estimate)} ({self._interval(row)})".replace("()", "") for row in rows]
                     + [" / ".join(dict.fromkeys(filter(None, map(cell, rows)))) for cell in summaries]
+                    + [_df_text(min(rows, key=lambda row: np.nan_to_num(row.df, nan=np.inf)))] * has_few
                     for rows in shown
                 ]
                 yield Grid(
@@ -142,10 +158,10 @@ def heterogeneity_grid(tests: pd.DataFrame, by: str, labels: Labels) -> Grid:
             labels(r.estimator),
             r.contrast + ("" if pd.isna(time := getattr(r, "time", None)) else f" at {time:g}"),
             fixed(r.statistic, 2),
-            str(r.df),
+            str(r.df) + ("" if pd.isna(r.df_error) else f", {r.df_error:.3g}"),
             p_text(r.p_value),
         ]
         for r in tests.itertuples()
     ]
-    headers = ["estimator", "contrast", "chi-square", "df", "p"]
+    headers = ["estimator", "contrast", "Wald statistic", "df", "p"]
     return Grid(f"Test that the effect does not differ by {labels.term(by)}", headers, rows, "llrrr")

@@ -4,7 +4,6 @@ import numpy as np
 
 from psformula.analysis.findings import Findings
 from psformula.analysis.run import Analysis
-from psformula.errors import label_of
 from psformula.estimators.base import BOOTSTRAPS
 from psformula.render.labels import Labels
 from psformula.study.learning.options import name_of
@@ -78,7 +77,9 @@ def survey_text(analysis: Analysis, labels: Labels) -> str:
     assert rows.survey is not None
     units = f"clusters ({labels(rows.roles['cluster'])})" if "cluster" in rows.roles else "rows"
     strata = f"{len(rows.survey.sizes):,} strata ({labels(rows.roles['survey_strata'])})"
-    return f"{len(rows.survey.strata):,} {units} in {strata}, with {rows.survey.df:,} degrees of freedom"
+    return (
+        f"{len(rows.survey.strata):,} {units} in {strata}, with {analysis.plan.study.sampling.df:,} degrees of freedom"
+    )
 
 
 def score_line(analysis: Analysis) -> tuple[str, str]:
@@ -116,7 +117,7 @@ def result_header(findings: Findings, labels: Labels) -> Header:
     if implied := implied_model(findings):
         details += f"; the iterated models have {implied}" if analysis.plan.course else f"; its model adds {implied}"
     if outcome.event is not None:
-        details += f"; the event is {outcome.label} = {label_of(outcome.event)}"
+        details += f"; the event is {outcome.event_text}"
     header = [score_line(analysis), ("Outcome", f"{outcome.formula.text}  ({details})")]
     if censoring := censoring_model(findings):
         header.append(("Censoring", censoring))

@@ -111,11 +111,15 @@ def _gaps(result: Findings, labels: Labels) -> Iterator[str]:
     if plan.table.filled:
         held = ["the terms of the formulas", "the outcome", *_imputed_with(plan, labels)]
         cells = ["arm"] * bool(plan.study.exposure.levels) + ["subgroup"] * ("by" in plan.study.rows.roles)
+        within = f" within each {joined(cells)}" * bool(cells)
         yield (
             f"Missing values of {joined(map(labels, plan.table.filled))} were imputed by chained equations"
-            f"{f' within each {joined(cells)}' * bool(cells)} (van Buuren and Groothuis-Oudshoorn 2011), by predictive "
-            f"mean matching for numbers and logistic models for categories, from {joined(held)}."
+            f"{within} (van Buuren and Groothuis-Oudshoorn 2011), from {joined(held)}."
         )
+        if by_regression := joined(
+            labels(name) for name in plan.table.filled if name not in plan.imputed_by_likelihood
+        ):
+            yield f"For {by_regression}, numbers came from predictive mean matching, categories from logistic models."
         if plan.imputed_by_likelihood:
             yield (
                 f"Values of {joined(map(labels, plan.imputed_by_likelihood))} were drawn so as to be compatible with "
@@ -255,8 +259,8 @@ def _outcome_model(result: Findings, labels: Labels) -> Iterator[str]:
 def _marginal_hazards(result: Findings, labels: Labels) -> Iterator[str]:
     if not result.outcome.has_averages and any(e.support.model for e in result.analysis.estimators.values()):
         yield (
-            "That model's hazard ratio is the marginal one of its standardised survival curves (Daniel, Zhang and "
-            "Farewell 2021)."
+            "A hazard ratio from a Cox model of the outcome is the marginal one of its standardised survival curves "
+            "(Daniel, Zhang and Farewell 2021)."
         )
 
 

@@ -59,6 +59,8 @@ REFERENCES = {
     "a population mean from incomplete data. Statistical Science 22, 523-539.",
     "Kennedy, Ma, McHugh and Small 2017": "Non-parametric methods for doubly robust estimation of continuous "
     "treatment effects. Journal of the Royal Statistical Society B 79, 1229-1245.",
+    "Korn and Graubard 1990": "Simultaneous testing of regression coefficients with complex survey data: use of "
+    "Bonferroni t statistics. The American Statistician 44, 270-276.",
     "Korn and Graubard 1998": "Confidence intervals for proportions with small expected number of positive counts "
     "estimated from survey data. Survey Methodology 24, 193-201.",
     "LaLonde 1986": "Evaluating the econometric evaluations of training programs with experimental data. American "
@@ -71,6 +73,8 @@ REFERENCES = {
     "in Medicine 28, 94-112.",
     "Morris, White and Crowther 2019": "Using simulation studies to evaluate statistical methods. Statistics in "
     "Medicine 38, 2074-2102.",
+    "Newey and Stoker 1993": "Efficiency of weighted average derivative estimators and index models. Econometrica "
+    "61, 1199-1223.",
     "Rao and Wu 1988": "Resampling inference with complex survey data. Journal of the American Statistical "
     "Association 83, 231-241.",
     "Robins 1986": "A new approach to causal inference in mortality studies with a sustained exposure period. "
@@ -99,6 +103,7 @@ REFERENCES = {
     "Stefanski and Boos 2002": "The calculus of M-estimation. The American Statistician 56, 29-38.",
     "Stephens, Nobre, Moodie and Schmidt 2023": "Causal inference under mis-specification: adjustment based on the "
     "propensity score. Bayesian Analysis 18, 639-694.",
+    "Tübbicke 2022": "Entropy balancing for continuous treatments. Journal of Econometric Methods 11, 71-89.",
     "van Buuren and Groothuis-Oudshoorn 2011": "mice: multivariate imputation by chained equations in R. Journal of "
     "Statistical Software 45(3).",
     "van der Laan and Gruber 2012": "Targeted minimum loss based estimation of causal effects of multiple time point"
@@ -107,6 +112,7 @@ REFERENCES = {
     "2(1), article 11.",
     "VanderWeele and Ding 2017": "Sensitivity analysis in observational research: introducing the E-value. Annals of"
     " Internal Medicine 167, 268-274.",
+    "Welch 1951": "On the comparison of several mean values: an alternative approach. Biometrika 38, 330-336.",
     "White and Royston 2009": "Imputing missing covariate values for the Cox model. Statistics in Medicine 28, "
     "1982-1998.",
     "Wooldridge 2007": "Inverse probability weighted estimation for general missing data problems. Journal of "

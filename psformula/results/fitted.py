@@ -71,8 +71,13 @@ class Fitted(Sample):
         """The probability of treatment, a column for each of several levels or times, or the expected dose."""
         return inspection.scores(self._analysis)
 
-    def weights(self, estimator: str | Estimator = "ipw") -> pd.Series:
-        """An estimator's balancing weights for the rows used. Sampling weights are not multiplied in."""
+    def weights(self, estimator: str | Estimator | None = None) -> pd.Series:
+        """An estimator's balancing weights for the rows used: by default those of ``"ipw"``, or of a matched sample.
+
+        Sampling weights are not multiplied in.
+        """
+        if estimator is None:
+            estimator = next(iter(self._analysis.estimators)) if self._analysis.plan.request.matched else "ipw"
         return inspection.weights(self._analysis, estimator, self._table)
 
     def balance(self, extra: str | None = None, *, estimators: Choice = None, labels: Given = None) -> Balance:

@@ -67,8 +67,12 @@ class Outcome:
         return self.contrasts.points
 
     @property
-    def subject(self) -> str:
+    def event_text(self) -> str:
         return self.label + ("" if self.event is None else f" = {label_of(self.event)}")
+
+    @property
+    def subject(self) -> str:
+        return self.event_text
 
     @property
     def is_plain(self) -> bool:

@@ -18,9 +18,10 @@ class OutcomeModels:
     def __init__(self, study: Study, formula: OutcomeFormula, role: str = "outcome") -> None:
         self._study, self.formula, self._role = study, formula, role
         in_exposure = (term for term in formula.terms.terms if term and all(e.inputs == (EXPOSURE,) for e in term))
-        self._exposure_terms = RightSide(((), *in_exposure))
+        #: The formula's terms that read the exposure and nothing else.
+        self.exposure_terms = RightSide(((), *in_exposure))
         #: Whether the formula only names the contrast.
-        only_exposure = set(formula.terms.terms) <= set(self._exposure_terms.terms)
+        only_exposure = set(formula.terms.terms) <= set(self.exposure_terms.terms)
         self.is_bare = only_exposure and any(formula.terms.terms)
 
     @cached_property
@@ -45,7 +46,7 @@ class OutcomeModels:
         if not self.is_bare:
             return self.written
         study = self._study
-        exposure = study.encoder.columns(self._exposure_terms)[1:]
+        exposure = study.encoder.columns(self.exposure_terms)[1:]
         covariates = [column for column in study.propensity.kept_columns if column.parts]
         crossed = [first.times(second) for first in exposure for second in covariates if study.exposure.has_arm_models]
         # The focal level's predictions are for its own rows, so that arm may be fitted exactly.
@@ -58,6 +59,11 @@ class OutcomeModels:
                 f"Write the {self._role} formula with fewer terms, or without interactions.",
             )
         return self._regressors([INTERCEPT, *exposure, *covariates, *crossed])
+
+    @property
+    def is_straight_in_the_exposure(self) -> bool:
+        """Whether every term that reads the exposure holds it as it is, and not in a power or other function."""
+        return all(e.column for e in self.formula.terms.expressions if EXPOSURE in e.inputs)
 
     @property
     def covariates(self) -> list[str]:
@@ -73,7 +79,7 @@ class OutcomeModels:
     @cached_property
     def marginal(self) -> Regressors:
         """The exposure's terms alone: a mean for each level, or the shape of the dose-response curve."""
-        terms = self._exposure_terms
+        terms = self.exposure_terms
         if self._study.exposure.has_arm_models or len(terms.terms) == 1:
             terms = RightSide(((), (self.formula.exposure,)))
         regressors = Regressors(self._study.bases, self._study.encoder.columns(terms))

@@ -197,6 +197,6 @@ def _require_no_gaps(values: Values, name: str) -> None:
         raise PsformulaError(
             f"The column {name!r} has gaps in rows of this analysis.",
             f"It is missing in {counted(int(values.gaps().sum()))}.",
-            "Impute it, or drop those rows before the analysis.",
+            'Put it in the propensity formula, with missing="impute", or drop those rows before the analysis.',
         )
     require_finite(values.data, name)

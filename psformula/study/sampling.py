@@ -24,8 +24,8 @@ class Sampling:
         self.n, self.weighted, self._survey = len(rows), "weights" in rows.roles, rows.survey
         self._has_clusters = "cluster" in rows.roles
         self.clustered = self._has_clusters or rows.survey is not None
-        #: The design's degrees of freedom, if it has strata.
-        self.df = None if rows.survey is None else rows.survey.df
+        #: The degrees of freedom of these rows' part of the design, if it has strata.
+        self.df = None if rows.survey is None else rows.survey.df(rows.positions)
         weights = in_order(rows.numeric(rows.roles["weights"])) if self.weighted else np.ones(self.n)
         self.weights = (weights / weights.mean())[None]
         self.unit_count, self._clusters = self.n, None

@@ -58,6 +58,10 @@ class Stage:
         """The stage of the full data, untraced."""
         return self._full or self
 
+    @property
+    def corrects_leverage(self) -> bool:
+        return self._leverage is not None
+
     def under(
         self,
         weights: Traced,
@@ -115,6 +119,18 @@ class Stage:
     def score(self) -> Any:
         """A `LevelScore` or a `DoseScore`."""
         return self.study.score_model.fit(self.study, self.fitter(of_design=True), self.design_weights)
+
+    @_shared
+    def score_as_covariate(self) -> Any:
+        """The score for a regression to hold. Its coefficients are corrected for leverage, and its rows are not.
+
+        That correction moves each unit's own score. A regression sees only how scores differ, and where they hardly
+        do, as when whole clusters are exposed at random, those moves would swamp the differences.
+        """
+        fitted = self.score.linearisation
+        if fitted is None or fitted.fit.own_pull is None:
+            return self.score
+        return self.study.score_model.at(self.study, fitted.fit.coef, self.design_weights)  # type: ignore[attr-defined]
 
     @property
     def balancing(self) -> Traced:

@@ -33,9 +33,10 @@ class Survey(NamedTuple):
             )
         return cls(codes, of_cluster, sizes)
 
-    @property
-    def df(self) -> int:
-        return len(self.strata) - len(self.sizes)
+    def df(self, positions: np.ndarray) -> int:
+        """The clusters less the strata that the rows at these `positions` lie in, as in R's ``degf``; at least 1."""
+        present = np.flatnonzero(np.bincount(self.clusters[positions]))
+        return max(len(present) - len(np.unique(self.strata[present])), 1)
 
     @property
     def inflation(self) -> np.ndarray:

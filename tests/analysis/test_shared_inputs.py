@@ -53,3 +53,15 @@ def test_a_learner_may_work_in_place(data):
 def test_a_classifier_without_probabilities_is_refused(data, outcome, learner):
     with refused("classifier that gives no probabilities"):
         learned(data, outcome, learner)
+
+
+def test_a_designs_function_keeps_the_variables_that_it_read(data):
+    limit, data["y"] = 0, data["y"].mask(data["k"] == 1)
+
+    def high(values):
+        return 1.0 * (values > limit)
+
+    design = psf.propensity("t ~ high(x)", data)
+    limit = 1
+    expected = psf.ate("t ~ I(x > 0)", "y ~ t + I(x > 1)", data, **ROWS)
+    assert_same(numbers(psf.ate(design, "y ~ t + high(x)", **ROWS)), numbers(expected))

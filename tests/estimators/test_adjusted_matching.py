@@ -103,3 +103,23 @@ def test_the_reference_turns_the_contrast_round_and_keeps_the_match(estimand, op
     swapped = psf.ate(sample, "y ~ z", reference=1)
     assert_same(numbers(swapped) * [-1, 1], numbers(psf.ate(sample, "y ~ z")))
     assert swapped.matches().weights.equals(sample.weights)
+
+
+def test_a_curve_across_the_gap_between_the_arms_marks_the_adjusted_row_and_a_caliper_mends_it():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=20_000)
+    z = rng.binomial(1, expit(0.8 * x - 1))
+    design = psf.propensity("z ~ x", pd.DataFrame({"x": x, "z": z, "y": rng.normal(x + 0.5 * x**2 + z)}))
+    with pytest.warns(psf.PsformulaWarning, match="not straight in the score's logit"):
+        psf.ate(design.match(replace=False), "y ~ z")
+    mended = psf.ate(design.match(replace=False, caliper=0.1), "y ~ z")
+    assert not by_estimator(mended)["marked"]["matching_adjusted"] and errors_from(1, mended).iloc[-1] < 3
+
+
+def test_a_matched_results_weights_and_evalues_are_those_of_the_matched_rows(data):
+    matched = psf.propensity("t ~ x + v", data).match(replace=False)
+    result = psf.ate(matched, "y ~ t")
+    pd.testing.assert_series_equal(result.weights(), matched.weights)
+    others = data.assign(y=data["y"].where(matched.weights > 0, 10 * data["y"]))
+    changed = psf.ate(psf.propensity("t ~ x + v", others).match(replace=False), "y ~ t")
+    assert_same(changed.evalue()["evalue"], result.evalue()["evalue"])

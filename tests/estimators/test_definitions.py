@@ -106,7 +106,7 @@ def test_score_terms_and_their_estimand(data):
     options = {"estimators": {"spline": psf.PSRegression("t * bs(ps, df=4)"), "line": "ps_regression"}}
     table = psf.ate("t ~ x + v", "y ~ t + k", data, **options).tidy()
     assert_same(table["estimate"][0], standardised(model, data, t=1) - standardised(model, data, t=0))
-    assert table["estimand"].tolist() == ["ATE", "ATO"]
+    assert table["estimand"].tolist() == ["ATE (as modelled)", "ATO"]
 
 
 def test_score_regression_with_several_levels_uses_every_score(data):

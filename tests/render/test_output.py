@@ -26,19 +26,18 @@ COLUMNS = [
     "inference",
     "note",
 ]
-COLUMNS += ["marked", "n", "apo_level", "apo_reference"]
+COLUMNS += ["marked", "n", "apo_level", "apo_reference", "df"]
 HOSTILE = r"<b>a|b</b> *c* _d_ $e$ [f](g) & 5% #h \i `j` ~k~"
 
 
 def test_tidy_has_the_same_columns_whatever_is_asked(data):
     for z in EXPOSURES.values():
         table = psf.ate(f"{z} ~ x", f"y ~ {z}", data).tidy()
-        assert list(table) == COLUMNS and list(table.select_dtypes(float))[-7:] == COLUMNS[5:10] + COLUMNS[-2:]
+        assert list(table) == COLUMNS and list(table.select_dtypes(float))[-8:] == COLUMNS[5:10] + COLUMNS[-3:]
     assert table["level"].isna().all()
     table = psf.apo("dose ~ x", "y ~ dose", data, estimators="ipw").tidy()
-    assert (
-        list(table) == [c for c in COLUMNS[:-2] if c not in ("contrast", "reference", "p_value")] and len(table) == 20
-    )
+    of_contrasts = ("contrast", "reference", "p_value", "apo_level", "apo_reference")
+    assert list(table) == [c for c in COLUMNS if c not in of_contrasts] and len(table) == 20
 
 
 def test_at_and_reference_choose_the_contrasts(data):

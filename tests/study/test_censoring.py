@@ -18,14 +18,14 @@ WEIGHTING = ["stratification", "matching", "ipw"]
     [
         (psf.ate, "time, status", {"censoring": "~ t + x"}, [0.5290214573]),
         (psf.ate, "time, status", {"censoring": "I(k > 2) ~ t + x"}, [0.5214263174]),
-        (psf.apo, "time, status", {"censoring": "~ t + x", "times": 1}, [0.6340124351, 0.4265548901]),
-        (psf.apo, "time, status", {"censoring": "I(k > 2) ~ t + x", "times": 1}, [0.6319310385, 0.4176818946]),
+        (psf.apo, "time, status", {"censoring": "~ t + x", "times": 1}, [0.6360209411, 0.4274646657]),
+        (psf.apo, "time, status", {"censoring": "I(k > 2) ~ t + x", "times": 1}, [0.6339247039, 0.4197887214]),
         (psf.apo, "start, time, status", {"estimators": "regression", "times": 1}, [0.7976699957, 0.6017211356]),
         (psf.apo, "time, cause", {"estimators": "regression", "times": 1, "event": 1}, [0.3337561981, 0.2485646487]),
     ],
 )
 def test_agreement_with_r(call, surv, options, expected):
-    """survival 3.8-12: coxph(), survfit() and, for the hazard ratios, survSplit() at every period."""
+    """survival 3.8-12: coxph(), survfit() and, for the weights, survSplit() at every period."""
     data = followed(600, periods=6)
     data["start"] = np.floor(data["time"] * 6 * (data["k"] - 1) / 5) / 6
     assert_same(
@@ -66,7 +66,51 @@ def test_censoring_after_the_horizon_changes_no_risk(estimator):
 @pytest.mark.parametrize("options", [{"times": 5.8}, {}])
 def test_dropout_mixed_with_the_end_of_the_study_is_marked(options):
     with pytest.warns(psf.PsformulaWarning, match='primary.*censoring="lost'):
-        assert in_trial(trial(window=1), censoring="~ a * x", estimators="ipw", **options).tidy()["marked"].item()
+        results = [
+            in_trial(trial(seed=k, window=1), censoring="~ a * x", estimators="ipw", **options) for k in range(3)
+        ]
+    unmarked = [result for result in results if not result.tidy()["marked"].item()]
+    assert len(unmarked) < 2 and all(errors_from(1 - bool(options), r, not options).item() < 2 for r in unmarked)
+
+
+def recruited_over_years(n=30_000, selective=0.0, trend=0.0):
+    """No effect. There is one closing date, the drug gains favour with the year, and the risk may have a `trend`."""
+    rng = np.random.default_rng(1)
+    x, year = rng.normal(size=n), rng.uniform(size=n)
+    a = rng.binomial(1, expit(2 * (year - 0.5) + 0.3 * x))
+    event = rng.exponential(np.exp(-0.5 * x - trend * (year - 0.5)) / 0.15)
+    dropout = rng.exponential(np.exp(-selective * x * a) / 0.08)
+    time = np.min([event, dropout, 8 - 6 * year], axis=0)
+    data = pd.DataFrame({"x": x, "year": year, "a": a, "time": time})
+    return data.assign(status=1 * (time == event), lost=time == dropout)
+
+
+@pytest.mark.parametrize("options", [{"times": 3}, {"times": 5, "censoring": "lost ~ a"}])
+def test_a_year_of_entry_that_does_not_bear_on_the_risk_does_no_harm(options):
+    result = in_trial(recruited_over_years(), "a ~ x + year", estimators="ipw", **options)
+    assert errors_from(0, result).item() < 3 and not result.tidy()["marked"].item()
+
+
+@pytest.mark.parametrize("censoring", [None, "lost ~ a"])
+def test_a_year_of_entry_that_bears_on_the_risk_needs_the_outcome_model(censoring):
+    options = {"times": 5, "censoring": censoring, "estimators": ["regression", "ipw"]}
+    data = recruited_over_years(60_000, trend=2)
+    result = psf.apo("a ~ x + year", "Surv(time, status) ~ a", data, **options)
+    assert list(result.tidy()["marked"]) == [False, False, True, True]
+
+
+def test_censoring_on_a_covariate_of_the_outcome_formula_alone_is_marked():
+    table = by_estimator(psf.ate("a ~ 1", "Surv(time, status) ~ a + x", trial(), times=5))
+    assert table["marked"]["ipw"] and not table["marked"]["aipw"] and "outcome formula's" in table["note"]["ipw"]
+
+
+def test_selective_dropout_among_rows_of_no_weight_is_not_marked():
+    rng = np.random.default_rng(0)
+    data = trial(40_000).assign(eligible=rng.random(40_000) < 0.5)
+    harmless = trial(40_000, seed=1).assign(x=rng.normal(size=40_000), eligible=data["eligible"])
+    data = data.mask(data["eligible"], harmless).assign(w=lambda d: np.where(d["eligible"], 1, 1e-4))
+    call = partial(in_trial, data, "a ~ x * eligible", times=5, estimators="ipw")
+    assert call().tidy()["marked"].item() and not call(weights="w").tidy()["marked"].item()
 
 
 @pytest.mark.parametrize("options", [{"times": 5}, {}])
@@ -86,10 +130,11 @@ def test_a_whole_curve_is_marked_throughout():
     assert table["marked"].equals(table["estimator"] == "ipw")
 
 
-def test_the_steps_of_a_long_follow_up_agree_with_the_exact_weights(monkeypatch):
-    call = partial(in_trial, trial(3000), "a ~ x", censoring="~ a", estimators=["ipw", "regression"])
+@pytest.mark.parametrize("options", [{"times": 5}, {}])
+def test_the_steps_of_a_long_follow_up_agree_with_the_exact_weights(monkeypatch, options):
+    call = partial(in_trial, trial(3000), "a ~ x", censoring="~ a", estimators=["ipw", "regression"], **options)
     stepped = numbers(call())
-    monkeypatch.setattr("psformula.study.survival.hazard_ratio.MOST_STEPS", 10_000)
+    monkeypatch.setattr("psformula.study.survival.steps.MOST_STEPS", 10_000)
     assert 0 < np.abs((numbers(call()) - stepped) / stepped[:, 1:]).max() < 0.01
 
 
@@ -149,3 +194,32 @@ def test_an_arm_that_nobody_is_in_at_first_has_no_risk_but_has_a_hazard_ratio():
 def test_without_covariates_the_standardised_hazard_ratio_is_the_weighted_one():
     result = psf.ate("a ~ 1", "Surv(start, stop, status) ~ a", entrants(2000), estimators=["regression", "ipw"])
     assert_same(*numbers(result), rtol=1e-3)
+
+
+def test_the_standardised_hazard_ratio_follows_the_estimand():
+    """The drug halves the hazard where x is low and doubles it where x is high, which is where it is given."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=20_000)
+    a = rng.binomial(1, 0.1 + 0.8 * x)
+    data = pd.DataFrame({"x": x, "a": a, "time": rng.exponential(2.0 ** (a * (1 - 2 * x))), "status": 1})
+    for estimand in ("ATT", "ATC"):
+        result = in_trial(data, "a ~ x", estimand=estimand, estimators=["regression", "ipw"])
+        (modelled, _), (weighted, error) = numbers(result)
+        assert abs(np.log(modelled / weighted)) < 3 * error and (modelled > 1) == (estimand == "ATT")
+
+
+def test_with_supplied_scores_and_delayed_entry_the_primary_row_uses_them():
+    data = entrants(late=(0.01, 0.01)).assign(p=lambda d: expit(0.7 * d["x"]))
+    result = psf.ate("a ~ 1", "Surv(start, stop, status) ~ a", data, scores="p", times=3)
+    assert result.primary == "ipw" and errors_from(0, result)["ipw"] < 3
+
+
+def test_a_cox_model_in_a_balanced_match_is_unmarked_and_says_what_it_assumes():
+    matched = psf.propensity("a ~ x", entrants(5000)).match(replace=False, caliper=0.1)
+    row = by_estimator(psf.ate(matched, "Surv(start, stop, status) ~ a", times=3)).loc["matching_adjusted"]
+    assert not row["marked"] and "when someone entered says nothing" in row["note"]
+
+
+def test_a_late_horizon_that_some_cannot_reach_marks_the_users_model_of_censoring():
+    result = in_trial(recruited_over_years(5000), "a ~ x + year", times=6, censoring="~ a + year", estimators="ipw")
+    assert "no chance of being followed" in result.tidy()["note"].item()

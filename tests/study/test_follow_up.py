@@ -142,3 +142,34 @@ def test_those_who_die_between_visits_are_not_taken_for_dropouts(outcome, option
     with refused("visits stop at the outcome"):
         psf.ate(scores, f"{outcome} ~ a1 + a2", data.assign(dead=1 * (early | late), **missed), **options)
     assert psf.ate(scores, f"{outcome} ~ a1 + a2", data.assign(dead=1 * late, **missed), **options).n > 1500
+
+
+def test_the_dead_are_found_among_survivors_who_missed_the_visit():
+    rng, n = np.random.default_rng(1), 5000
+    data = pd.DataFrame({"l1": rng.normal(size=n), "a1": rng.integers(2, size=n), "a2": rng.integers(2, size=n)})
+    dead, missed = rng.random(n) < 0.1, rng.random(n) < expit(2 * data["l1"] - 1.5)
+    data["y"] = 1 * (rng.random(n) < expit(1.5 * data["l1"] - 2))
+    call = partial(psf.ate, ["a1 ~ l1", "a2 ~ a1 + l1"], "y ~ a1 * a2", censoring="~ a1 + l1")
+    assert call(data.assign(a2=data["a2"].mask(missed))).n == n
+    with refused("visits stop at the outcome"):
+        call(data.assign(a2=data["a2"].mask(missed | dead), y=data["y"].mask(dead, 1)))
+
+
+@pytest.mark.parametrize("name", ["censored", "CNSR", "alive"])
+def test_a_status_named_for_censoring_needs_its_event_named(name):
+    data = followed().assign(**{name: lambda d: 1 - d["status"]})
+    call = partial(psf.ate, "t ~ x", data=data, times=1, estimators="ipw")
+    with refused("wrong way round"):
+        call(f"Surv(time, {name}) ~ t")
+    assert_same(numbers(call(f"Surv(time, {name}) ~ t", event=0)), numbers(call("Surv(time, status) ~ t")))
+
+
+def test_a_competing_event_that_sounds_like_censoring_warns():
+    data = followed().assign(cause=lambda d: d["cause"].map({0: "alive", 1: "died", 2: "withdrew"}))
+    with pytest.warns(psf.PsformulaWarning, match="withdrew.* competes.*Recode"):
+        psf.ate("t ~ x", "Surv(time, cause) ~ t", data, times=1, event="died")
+
+
+def test_whole_curves_have_no_test_of_heterogeneity():
+    with refused("times"):
+        psf.apo("t ~ x", "Surv(time, status) ~ t", followed(), by="g", estimators="ipw").heterogeneity()

@@ -111,6 +111,22 @@ def test_a_strong_covariate_of_a_time_to_event_is_imputed_without_bias():
     assert errors_from(0, result).item() < 3 and "Bartlett" in result.methods()
 
 
+@pytest.mark.parametrize("feature", ["delayed entry", "competing event"])
+def test_the_likelihood_of_a_time_is_that_of_the_analysis(feature):
+    data, rng = study(lambda d: d["x"], 30_000), np.random.default_rng(2)
+    data["time"] = rng.exponential(np.exp(-data["x"]))
+    if feature == "delayed entry":
+        data = data.assign(start=rng.uniform(0, 1.5, len(data)) * data["z"] * (data["v"] > -1), status=1)
+        data, surv = data[data["time"] > data["start"]], "Surv(start, time, status) ~ z"
+    else:
+        rival = rng.exponential(0.5 * np.exp(1.5 * data["x"]))
+        data = data.assign(status=1 + (rival < data["time"]), time=np.minimum(data["time"], rival))
+        surv = "Surv(time, factor(status, 0:2)) ~ z"
+    call = partial(impute, "z ~ x", surv, times=0.7, event=1, estimators="regression")
+    found, whole = (numbers(call(rows))[0] for rows in (without(data, "x", 0.5), data))
+    assert found[0] == pytest.approx(whole[0], abs=2 * whole[1])
+
+
 @pytest.mark.parametrize("name", ["y", "x"])
 def test_no_difference_between_subgroups_is_invented(name):
     data = study(lambda d: d["x"]).assign(y=lambda d: d["y"] - 3 * d["x"] * (d["v"] > 0), half=lambda d: d["v"] > 0)
@@ -125,7 +141,7 @@ def test_a_subgroup_with_no_donors_borrows_and_says_so(data):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_imputed_outcomes_vary_between_clusters_as_observed_ones_do(binary):
-    rng, site = np.random.default_rng(0), np.repeat(np.arange(200), 20)
+    rng, site = np.random.default_rng(0), np.tile(np.arange(200), 20)
     data = pd.DataFrame({"site": site, "z": site % 2, "x": rng.normal(size=4000)})
     data["y"] = rng.normal(data["x"] + rng.normal(size=200)[site])
     data["y"] = 1.0 * (data["y"] > 0) if binary else data["y"]
@@ -148,6 +164,8 @@ def test_a_column_that_is_matched_exactly_is_imputed_too(data):
 def test_a_term_that_asks_for_gaps_keeps_them(data):
     data["x"] = data["x"].mask(data["k"] == 1)
     assert "nothing to impute" in str(impute("t ~ ifelse(is.na(x), 0, x)", "y ~ t", data))
+    with refused("x cannot be imputed while a term reads its gaps"):
+        impute("t ~ x + is.na(x)", "y ~ t", data)
 
 
 @pytest.mark.parametrize("name", [".imp", "_mi_m", "_Imputation_", "Imputation_", "imp"])
@@ -157,6 +175,12 @@ def test_stacked_imputations_are_refused_and_the_remedy_works(name):
     with refused("stacked in one frame.*groupby"):
         psf.ate("t ~ x", "y ~ t", stacked)
     assert psf.ate("t ~ x", "y ~ t", [d for k, d in stacked.groupby(name) if k > 0]).n == 500
+
+
+def test_stacked_imputations_are_known_by_their_index(data):
+    frames = {k: data.assign(x=data["x"] + 0.01 * k * (data["k"] == 1)) for k in (1, 2, 3)}
+    with refused("stacked in one frame"):
+        psf.ate("t ~ x", "y ~ t", pd.concat(frames, names=["imputation", "row"]))
 
 
 def test_a_column_that_is_only_named_like_an_imputations_number_is_no_obstacle(data):

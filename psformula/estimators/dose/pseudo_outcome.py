@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from psformula.estimators.base import DOSE
-from psformula.estimators.dose.curves import marginal_curve
+from psformula.estimators.dose.curves import marginal_curve, shifted_means, slopes_can_differ
 from psformula.estimators.doubly_robust import AIPW
 from psformula.models.families import GAUSSIAN, LOGIT, POISSON
 from psformula.numerics.autodiff import Traced, attach_jointly, raw, stack, sum_along
@@ -21,6 +21,8 @@ class AIPWCurve(AIPW):
 
     def means(self, stage: Stage) -> list[Traced]:
         """Regress (Y - μ(Z, X)) · mean_j f(Z | X_j) / f(Z | X) + mean_j μ(Z, X_j) on the terms in Z."""
+        if slopes_can_differ(stage):
+            return shifted_means(stage, stage.model)
         fitted, ratio = (
             stage.model.predict(),
             _marginal_density(stage) / stage.score.conditional.density(stage.score.doses),

@@ -9,11 +9,10 @@ from psformula.errors import PsformulaError
 from psformula.estimators.base import DOSE, Conventional, Remarks, Support
 from psformula.estimators.dose.curves import curve_over_everyone
 from psformula.estimators.g_estimation import GEstimation
-from psformula.estimators.score_regression import MODEL_MUST_BE_RIGHT, RELATIVE_STEP, PSRegression
+from psformula.estimators.score_regression import MODEL_MUST_BE_RIGHT, RELATIVE_STEP, PSRegression, additive_remarks
 from psformula.formula.columns import Column
 from psformula.formula.tree import EXPOSURE
 from psformula.models.scores import Normal
-from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw, sqrt
 from psformula.study.stage import Stage
 from psformula.study.varying import varying_columns
@@ -25,7 +24,7 @@ class MeanScoreRegression(PSRegression):
     support = replace(PSRegression.support, exposures=DOSE)
 
     def scores(self, stage: Stage, point: Any) -> list[Traced]:
-        return [stage.score.conditional.mean]
+        return [stage.score_as_covariate.conditional.mean]
 
     def score_scale(self, stage: Stage, score: np.ndarray) -> Any:
         return np.ptp(stage.score.doses)
@@ -52,16 +51,20 @@ class DensityScoreRegression(PSRegression):
     def means(self, stage: Stage) -> list[Traced]:
         return curve_over_everyone(stage, self.curve(stage))
 
+    def remarks(self, stage: Stage) -> Remarks:
+        return additive_remarks(stage, False, MODEL_MUST_BE_RIGHT)
+
 
 @dataclass(frozen=True)
 class HiranoImbens(Conventional):
     r"""The outcome formula plus :math:`R`, :math:`R^2` and :math:`Z R`, for the density :math:`R = f(Z \mid X)`.
 
+    That model is wrong in the plainest designs, so it is given only on request.
     A bare formula also gets :math:`Z^2`. As in causaldrf, the score's variance is divided by n - p.
     """
 
     name, title = "hirano_imbens", "regression on a quadratic in the dose and its density"
-    support = Support(DOSE, model="written", needs_density=True)
+    support = Support(DOSE, default=False, model="written", needs_density=True)
     citation = "Hirano and Imbens 2004"
 
     def means(self, stage: Stage) -> list[Traced]:
@@ -77,7 +80,7 @@ class HiranoImbens(Conventional):
         return curve_over_everyone(stage, lambda at: stage.average(model.predict(at, extras(at))))
 
     def remarks(self, stage: Stage) -> Remarks:
-        return Remarks((Note("estimand", MODEL_MUST_BE_RIGHT),))
+        return additive_remarks(stage, False, MODEL_MUST_BE_RIGHT)
 
 
 class DoseGEstimation(GEstimation):

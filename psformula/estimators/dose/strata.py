@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,7 @@ def _pooled_fit(stage: Stage) -> fitting.Fit:
 class DoseStrata(Stratification):
     support = Support(DOSE, model="written", gaps=False)
     citation = "Imai and van Dyk 2004"
+    is_always_thin = True
 
     def partitions(self, stage: Stage) -> list[np.ndarray]:
         if stage.outcome is None:
@@ -85,7 +87,7 @@ class DoseStrata(Stratification):
 
 
 def confounding_left(stage: Stage, groups: np.ndarray, name: str) -> list[Note]:
-    """A warning if the score still predicts the dose within groups that should be alike in it."""
+    """A mark, if the score still predicts the dose within groups that should be alike in it."""
     sizes, both = np.bincount(groups), (stage.score.doses, raw(stage.score.conditional.mean)[0])
     dose, score = (np.sum((x - (np.bincount(groups, x) / sizes)[groups]) ** 2) for x in both)
     if score <= MOST_EXPLAINED * dose:
@@ -94,7 +96,7 @@ def confounding_left(stage: Stage, groups: np.ndarray, name: str) -> list[Note]:
         f"Within the {name}, the score still explains {min(score / dose, 1):.0%} of the dose's variance, so "
         "this estimate remains confounded and cannot be trusted. Prefer ps_regression or g_estimation."
     )
-    return [Note("balance", text, warn=True)]
+    return [Note("mark", text, warn=True)]
 
 
 def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> list[Traced]:
@@ -110,7 +112,8 @@ def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> 
     for rows, present in _padded(strata):
         weights, offset = _gathered(within, rows, present), None if model.offset is None else model.offset[rows]
         equations = GLM(stacked(model.observed, rows), family, raw(weights), stage.y[0, rows], offset)
-        fit = fitting.fit(equations, replace(pooled, start=start), differentiable=True).linked(equations, [weights])
+        fit = fitting.fit(equations, replace(pooled, start=start), differentiable=True)
+        fit = fit.linked(equations, [_with_leverage(stage, weights, equations, fit, rows)])
         fitted.append((rows, fit, _gathered(shares, rows, present), 0 if offset is None else offset))
 
     def mean_at(point: Point) -> Traced:
@@ -123,6 +126,22 @@ def _curve(stage: Stage, strata: np.ndarray, shares: Traced, within: Traced) -> 
         return found / size
 
     return stage.at_each_point(mean_at)
+
+
+def _with_leverage(stage: Stage, weights: Traced, equations: Any, fit: fitting.Fit, rows: np.ndarray) -> Traced:
+    """The same `weights`, of shape (strata, rows). On a corrected stage their derivative is divided by 1 - leverage.
+
+    That is HC3. Each stratum's regression has so few rows that HC2 falls short.
+    """
+    if not stage.corrects_leverage:
+        return weights
+    columns, curvature = equations.design.matrices, equations.linearised(fit.coef)[1]
+    own = np.einsum("spn,spn->sn", columns, fit.inverse @ columns) * curvature(raw(weights))
+    parts = np.unique(
+        np.arange(len(rows))[:, None] * stage.study.n + stage.study.sampling.units[rows], return_inverse=True
+    )[1]
+    spare = 1 - np.bincount(parts.ravel(), own.ravel())[parts].clip(0, 0.9)
+    return attach(raw(weights), (weights, lambda g: g / spare))
 
 
 def _padded(strata: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

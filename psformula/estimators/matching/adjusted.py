@@ -64,6 +64,8 @@ class ScoreAdjusted(RegressionInMatchedSample):
 
     #: Whether those terms are added to the outcome formula's covariates.
     beside_formula: bool = False
+    #: Whether the logit's square is a term too. That serves only to check the straight line.
+    curved: bool = False
 
     name, title = "matching_adjusted", "matching with regression on the score"
     support = InMatchedSample.support
@@ -83,6 +85,10 @@ class ScoreAdjusted(RegressionInMatchedSample):
     def description(self) -> str:
         return f"{InMatchedSample.description(self)}, then regression on the logit of the score in each arm"
 
+    def particulars(self, stage: Stage) -> str:
+        cox = "a Cox model's predictions for the target rows, less those for an arm's own, corrected that arm's result"
+        return "; ".join(filter(None, [super().particulars(stage), cox * (not stage.outcome.is_mean)]))
+
     def outcome_coefficients(self, stage: Stage) -> int:
         return _own_fits(stage, self)[0].implied.observed.width
 
@@ -91,6 +97,7 @@ class ScoreAdjusted(RegressionInMatchedSample):
         bare = replace(formula, terms=RightSide(((), (formula.exposure,))))
         # An unmatched row can have a logit so large that its prediction, which has no weight, would overflow.
         logits = [row.clip(row[is_matched].min(), row[is_matched].max()) for row in self.logits(stage)]
+        logits += [row**2 for row in logits if self.curved]
         return _WithLogits(stage.study, formula if self.beside_formula else bare, logits)
 
     def takes_curves_from_its_model(self, stage: Stage) -> bool:

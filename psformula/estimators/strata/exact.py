@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from psformula.errors import PsformulaError, counted
-from psformula.estimators.base import ANY_OUTCOME, Matcher, Remarks, Stratifies, Support
+from psformula.estimators.base import ANY_OUTCOME, Basis, Matcher, Remarks, Stratifies, Support
 from psformula.estimators.named_columns import column_names
 from psformula.estimators.strata.cells import Cells
 from psformula.estimators.strata.coarsening import Factor, checked_bins, factors
@@ -60,6 +60,9 @@ class Exact(Stratifies, Matcher):
 
     def description(self) -> str:
         return self.title + f", also on {' and '.join(self.exact or ())}" * bool(self.exact)
+
+    def basis(self, stage: Stage) -> str:
+        return Basis.SCORE if stage.study.target.overlap else Basis.NO_MODEL
 
     def holds_its_weights(self, stage: Stage) -> bool:
         return False

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from psformula.estimators.base import Remarks
 from psformula.estimators.doubly_robust import AIPW
 from psformula.estimators.survival.grid import Grid
 from psformula.estimators.survival.standardised import predicted_loss
+from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, exp, row_by_row, running_totals, total
 from psformula.study.stage import Stage
 from psformula.study.survival.hazards import inverse_survival
@@ -32,6 +34,15 @@ class CensoredAIPW(AIPW):
 
     def models_censoring(self, stage: Stage) -> bool:
         return True
+
+    def remarks(self, stage: Any) -> Remarks:
+        text = (
+            "The covariates leave some people no chance of being followed to the horizon, as a late year of entry "
+            "does. So its model of censoring has none, and it relies on its outcome model if they bear on the risk."
+        )
+        return Remarks(
+            (Note("estimand", text),) * (stage.outcome.formula.censoring is None and stage.has_unfollowable_rows)
+        )
 
     def means(self, stage: Stage) -> list[Traced]:
         means, weights = [], stage.restored(stage.balanced_weights)

@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from psformula.estimators.base import Remarks
 from psformula.estimators.regression import Regression
 from psformula.estimators.survival.grid import Grid
-from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, concatenate, exp, gather, mean, raw, row_by_row, total
 from psformula.numerics.risk_sets import RiskSets
+from psformula.study.nuisance import SuppliedScore
 from psformula.study.stage import Stage
-from psformula.study.survival.hazard_ratio import Steps
 from psformula.study.survival.hazards import Baseline
 from psformula.study.survival.outcome import TimeToEvent
+from psformula.study.survival.steps import Steps
 
 
 class CoxStandardisation(Regression):
     support = replace(Regression.support, outcomes=(TimeToEvent,))
 
     def left_out_of_the_default(self, stage: Stage) -> str | None:
+        if stage.outcome.has_delayed_entry and not stage.outcome.models.covariates:
+            return "it has no covariates to adjust for" if isinstance(stage.study.score_model, SuppliedScore) else None
         if stage.outcome.has_averages or stage.outcome.has_delayed_entry:
             return None
         return "its hazard ratio is given on request"
@@ -33,13 +34,6 @@ class CoxStandardisation(Regression):
         if outcome.has_averages:
             return [outcome.from_loss(stage.average(predicted_loss(stage, level))) for level in outcome.points]
         return _standardised_hazards(stage, [stage.target] * len(outcome.points), stage.weights)
-
-    def remarks(self, stage: Stage) -> Remarks:
-        text = (
-            "With delayed entry it describes people like those who entered, followed from the start. It assumes that, "
-            "given the outcome model's covariates, when someone entered says nothing of their risk."
-        )
-        return Remarks((Note("estimand", text),) * stage.outcome.has_delayed_entry)
 
 
 def over_own_arms(stage: Any, weights: Traced) -> list[Traced]:

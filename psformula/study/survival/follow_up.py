@@ -38,7 +38,7 @@ class FollowUp:
     named_dropouts: np.ndarray | None = None
     _sets: dict[Any, RiskSets] = field(default_factory=dict, repr=False)
 
-    def take(self, rows: np.ndarray) -> "FollowUp":
+    def take(self, rows: np.ndarray | slice) -> "FollowUp":
         start, named = (None if values is None else values[rows] for values in (self.start, self.named_dropouts))
         return FollowUp(start, self.stop[rows], self.status[rows], self.competes, named)
 

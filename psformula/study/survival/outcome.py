@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -44,8 +45,14 @@ class TimeToEvent(Outcome):
         return (surv.status or surv.stop).label
 
     @property
+    def event_text(self) -> str:
+        """A comparison, such as ``status == 2``, names the event by itself."""
+        surv: Any = self.formula.surv
+        return self.label if self.event is True and not surv.status.column else super().event_text
+
+    @property
     def model_prose(self) -> str:
-        return "Cox regression"
+        return "Cox regression" + ", with another for the competing events," * self.follow_up.competes
 
     @property
     def details(self) -> str:
@@ -58,6 +65,11 @@ class TimeToEvent(Outcome):
     @property
     def has_delayed_entry(self) -> bool:
         return self.follow_up.start is not None
+
+    @property
+    def last_time(self) -> float:
+        """The time until which people must be able to be followed."""
+        raise NotImplementedError
 
     @property
     def dropouts(self) -> np.ndarray:
@@ -78,6 +90,11 @@ class HazardRatio(TimeToEvent):
 
     name, has_averages = "hazard-ratio", False
     censoring_period = ", up to the last event"
+
+    @cached_property
+    def last_time(self) -> float:
+        """That of three quarters of the events. Hardly anyone need be left for the very last."""
+        return float(np.quantile(self.follow_up.stop[self.follow_up.status == EVENT], 0.75))
 
     @property
     def dropouts(self) -> np.ndarray:
@@ -151,6 +168,10 @@ class Risk(TimeToEvent):
 
     @property
     def horizon(self) -> float:
+        return self.time
+
+    @property
+    def last_time(self) -> float:
         return self.time
 
     @property

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,16 +13,19 @@ from psformula.models.cox import Cox
 from psformula.models.families import POISSON
 from psformula.models.glm import ExtraColumns
 from psformula.notes import Note
-from psformula.numerics.autodiff import Traced, clip, concatenate, log, raw, total
+from psformula.numerics.autodiff import Traced, clip, log, raw, total
 from psformula.numerics.risk_sets import RiskSets
 from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression
-from psformula.study.stage import Stage, by_level, per_outcome
+from psformula.study.stage import Stage, per_outcome
 from psformula.study.survival.follow_up import Failure
-from psformula.study.survival.hazards import Baseline, Hazards, inverse_survival
+from psformula.study.survival.hazards import Baseline, Hazards
 from psformula.study.survival.status import CENSORED
+from psformula.study.survival.steps import Steps, weighted_for_dropout
 
 FEW_AT_RISK = 5
+#: Nobody stands in for a dropout whose chance of staying was under the first. Past the second, a share, that matters.
+NO_CHANCE_OF_STAYING, MOST_UNFOLLOWABLE = 1e-4, 0.02
 
 
 class SurvivalStage(Stage):
@@ -62,9 +65,19 @@ class SurvivalStage(Stage):
 
     @property
     def dropouts(self) -> np.ndarray:
-        """Which rows' censoring is modelled on covariates: the outcome's dropouts, where they are enough for that."""
+        """Which rows' censoring is modelled on covariates: the outcome's dropouts, where that can be done.
+
+        Unless the user asked for the model, it is left without covariates if they decide who can be followed.
+        """
         dropouts = self.outcome.dropouts
-        return dropouts & _has_enough_dropouts(self, int(dropouts.sum()))[self.study.exposure.codes]
+        if self.outcome.formula.censoring is None and self.has_unfollowable_rows:
+            return np.zeros_like(dropouts)
+        return dropouts & _dropout_fit(self, self.outcome.last_time).arms[self.study.exposure.codes]
+
+    @property
+    def has_unfollowable_rows(self) -> bool:
+        """Whether the covariates leave some no chance of being followed to the end, as a late year of entry does."""
+        return _dropout_fit(self, self.outcome.last_time).unfollowable > MOST_UNFOLLOWABLE
 
     def dropout_periods(self, count: int) -> np.ndarray:
         """For each row that dropped out, in which of up to `count` periods with equal numbers of dropouts; else -1."""
@@ -77,7 +90,7 @@ class SurvivalStage(Stage):
 
     def dropout_models(self, periods: int = 1) -> list[Hazards]:
         """The Cox model of `censoring`, fitted once for each of so many `periods`."""
-        key = (int(self.outcome.dropouts.sum()), periods)
+        key = (np.packbits(self.dropouts).tobytes(), periods)
         if key not in self._dropout:
             in_period = self.dropout_periods(periods)
             models = [self.model_of_dropout(in_period == k) for k in range(max(in_period.max(), 0) + 1)]
@@ -118,25 +131,31 @@ class SurvivalStage(Stage):
         return notes
 
 
-@per_outcome
-def _has_enough_dropouts(stage: Any, _: int) -> np.ndarray:
-    """For each arm, whether its Cox model has more dropouts than coefficients, and a solution.
+class _DropoutFit(NamedTuple):
+    #: For each arm, whether its Cox model has more dropouts than covariates, and a solution.
+    arms: np.ndarray
+    #: The largest share of an arm that dropped out, and had next to no chance of staying until the last time.
+    unfollowable: float
 
-    An early horizon may have only one or two. The second argument, their number in all, tells the horizons apart.
-    """
-    models, dropouts, codes = stage.outcome.models.of_censoring, stage.outcome.dropouts, stage.study.exposure.codes
-    counts = np.bincount(codes, dropouts)
+
+@per_outcome
+def _dropout_fit(stage: Any, last_time: float) -> _DropoutFit:
+    """An early horizon may have only one or two dropouts, too few for any covariates."""
+    models, dropouts, exposure = stage.outcome.models.of_censoring, stage.outcome.dropouts, stage.study.exposure
+    counts = np.bincount(exposure.codes, dropouts)
     if not counts.any():
-        return counts > 0
+        return _DropoutFit(counts > 0, 0.0)
     width = models.implied.observed.width
     enough = counts >= width // len(counts) if models.is_bare else np.full(len(counts), counts.sum() >= width)
     try:
-        stage.model_of_dropout(dropouts & enough[codes])
+        model = stage.model_of_dropout(dropouts & enough[exposure.codes])
     except limits.PastLimit:
         raise
     except PsformulaError:
-        enough[:] = False
-    return enough
+        return _DropoutFit(np.zeros_like(enough), 0.0)
+    reached = np.array([model.baseline(level).before(np.array([last_time])).item() for level in range(len(counts))])
+    hopeless = dropouts & (model.relative[0] * reached[exposure.codes] > -np.log(NO_CHANCE_OF_STAYING))
+    return _DropoutFit(enough, float((np.bincount(exposure.codes, hopeless) / exposure.counts).max()))
 
 
 class RiskStage(SurvivalStage):
@@ -158,24 +177,23 @@ class RiskStage(SurvivalStage):
         return super().arm_means(weights)
 
     def _weighted_means(self, weights: Traced) -> list[Traced]:
-        outcome, weights = self.outcome, self.restored(weights)
-        curves = (self.follow_up.incidence(arm, weights[:, arm]) for arm in self.study.exposure.arms)
-        return [outcome.from_loss(total(rises, outcome.loss(times))) for times, rises in curves]
+        weights = self.restored(weights)
+        return [self._from_curve(*self.follow_up.incidence(arm, weights[:, arm])) for arm in self.study.exposure.arms]
 
     def censoring_weighted_means(self, weights: Traced, dropout: list[Hazards]) -> list[Traced]:
-        """The mean of the rows whose state at the horizon is known, each over its chance of staying until it was."""
-        follow_up, time = self.follow_up, self.outcome.time
-        until, arms = np.minimum(follow_up.stop, time), list(enumerate(self.study.exposure.arms))
+        """From each arm's curve under weights that change with time."""
+        follow_up, outcome = self.follow_up, self.outcome
+        event_times = np.unique(follow_up.stop[(follow_up.status != CENSORED) & (follow_up.stop <= outcome.time)])
+        if not len(event_times):
+            return self._weighted_means(weights)
+        steps, weights, means = Steps(event_times, follow_up.stop[self.dropouts]), self.restored(weights), []
+        for level in range(len(self.study.exposure.arms)):
+            arm, in_steps = weighted_for_dropout(self, level, weights, dropout, steps)
+            means.append(self._from_curve(*arm.incidence(slice(None), in_steps)))
+        return means
 
-        def by_row(baseline_of: Callable[[int], Baseline]) -> Traced:
-            return concatenate([baseline_of(level).before(until[arm]) for level, arm in arms], axis=1)
-
-        hazard = sum(model.relative * by_row(model.baseline) for model in dropout)
-        if self.has_other_censoring:
-            hazard = hazard + by_row(self.other_censoring)
-        is_known = (follow_up.status != CENSORED) | (follow_up.stop >= time)
-        known = self.restored(weights) * inverse_survival(hazard) * is_known
-        return by_level(self.arm_totals(known * self.y) / self.arm_totals(known))
+    def _from_curve(self, times: np.ndarray, rises: Traced) -> Traced:
+        return self.outcome.from_loss(total(rises, self.outcome.loss(times)))
 
     @property
     def has_other_censoring(self) -> bool:
@@ -195,8 +213,16 @@ class RiskStage(SurvivalStage):
         return [*super().model_notes, *(Note("model", text) for text in texts), *self._entry_notes()]
 
     def _entry_notes(self) -> list[Note]:
-        if self.outcome.follow_up.start is None:
+        if (start := self.follow_up.start) is None:
             return []
+        counted = ", and count that time as event-free" * self.outcome.loses_time
+        text = (
+            f"Nobody is followed before time {start.min():g}, so the estimates are for people who are event-free "
+            f"until then{counted}."
+        )
+        return [Note("estimand", text)] * bool(start.min() > 0) + self._early_events()
+
+    def _early_events(self) -> list[Note]:
         for level, arm in enumerate(self.study.exposure.arms):
             sets = self.outcome.follow_up.risk_sets(arm, "any event")
             sizes = sets.at_risk(np.ones((1, arm.stop - arm.start)))[0]

@@ -20,7 +20,15 @@ _SAYS_CENSORED = re.compile(
     re.IGNORECASE,
 )
 #: These are censoring too, but only beside a label that settles it: a graft that is "lost" has had its event.
-_SAYS_LOST = re.compile(r"lost(?: to f.*)?|ltfu|withdr[ae]wn?|drop(?:ped)?[ -]?out|emigrated", re.IGNORECASE)
+_SAYS_LOST = re.compile(
+    r"los[ts](?:[\W_]to[\W_]f.*)?|ltfu|withdr\w+[\W_]consent|consent[\W_]withdrawn|drop(?:ped)?[\W_]?out|emigrated"
+    r"|moved(?:[\W_]away)?",
+    re.IGNORECASE,
+)
+#: A competing event with such a label may have been meant as censoring.
+_MAY_SAY_CENSORED = re.compile(r"(?:alive|withdr|refus|transfer|discontinu|los[ts]).*", re.IGNORECASE)
+#: Names of a column whose 1 or "yes" probably means censored. `cens` and `censor` are used both ways.
+_NAMES_CENSORING = re.compile(r"(?:.*[\W_])?(?:cnsr|censored|alive|survived)(?:_\w+)?", re.IGNORECASE)
 _SAYS_EVENT = re.compile(
     r"(?:died|dead|deaths?|deceased|fail(?:ed|ure)?|event|relapsed?|recurr\w+|progress\w+|uncensored)(?:\W.*)?",
     re.IGNORECASE,
@@ -33,14 +41,17 @@ def read_status(status: Expression, rows: Rows, event: Any) -> tuple[np.ndarray,
     coded = values.categories()
     levels = coded.levels or ()
     cause = None if event is None else find_level(levels, event, "event", label)
-    if cause is None and label.upper() == "CNSR":
+    is_named_for_censoring = bool(status.column and _NAMES_CENSORING.fullmatch(label))
+    if cause is None and is_named_for_censoring and not _saying(_SAYS_EVENT, levels) and len(levels) > 1:
         raise PsformulaError(
             f"The status {label} may be the wrong way round.",
-            "In CDISC's data sets it is 0 for an event, and above 0 for censoring.",
-            f"Write Surv(time, {label} == 0), or name the event's value with event=.",
+            f"Its values are {listing(levels)}, and its name suggests that they say who was censored.",
+            f"Name the value that is the event, as in event={levels[0]!r}.",
         )
-    if _censoring_is_unused(status, values, levels, rows):
-        censored, notes = _saying(_SAYS_LOST, levels, cause), list[Note]()
+    if is_named_for_censoring and cause is not None and label_of(levels[cause]) == "0":  # CDISC numbers the reasons.
+        censored, notes = [place for place in range(len(levels)) if place != cause], list[Note]()
+    elif _censoring_is_unused(status, values, levels, rows):
+        censored, notes = _saying(_SAYS_LOST, levels, cause), []
     else:
         censored, notes = _censoring_levels(label, values, levels, cause)
     others = [place for place in range(len(levels)) if place not in censored]
@@ -57,7 +68,9 @@ def read_status(status: Expression, rows: Rows, event: Any) -> tuple[np.ndarray,
         )
     cause = others[0] if cause is None else cause
     if competing := [levels[place] for place in others if place != cause]:
-        notes.append(Note("data", f"{label} = {listing(competing)} competes: after it, the event cannot happen."))
+        doubtful = bool(_saying(_MAY_SAY_CENSORED, tuple(competing)))
+        text = f"{label} = {listing(competing)} competes: after it, the event cannot happen."
+        notes.append(Note("data", text + " Recode any that only ends follow-up as censored." * doubtful, warn=doubtful))
     codes = np.full(len(levels), COMPETING, dtype=np.int8)
     codes[censored], codes[cause] = CENSORED, EVENT
     return codes[coded.data], levels[cause], notes

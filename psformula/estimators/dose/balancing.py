@@ -1,0 +1,77 @@
+"""Entropy balancing for a dose, which needs no model of its density."""
+
+import numpy as np
+
+from psformula.estimators.balancing import EntropyBalancing
+from psformula.estimators.base import DOSE, Remarks, Support
+from psformula.estimators.dose.curves import curve_remarks, marginal_curve
+from psformula.formula.columns import INTERCEPT
+from psformula.formula.expression import Expression
+from psformula.formula.syntax import RightSide
+from psformula.formula.tree import EXPOSURE
+from psformula.models.calibration import Calibration
+from psformula.models.families import POISSON
+from psformula.numerics.autodiff import Traced, exp, mean, raw, stack, total
+from psformula.study.regressors import Regressors
+from psformula.study.stage import Stage, per_study
+
+#: Past so many columns of the score, exact balance is slow to find, and seldom exists.
+MOST_COLUMNS = 100
+
+
+class DoseEntropyBalancing(EntropyBalancing):
+    r"""The outcome formula's terms in the dose, fitted with weights :math:`\exp(\lambda' c)`.
+
+    The weights keep the mean of every covariate and of every term in the dose, and leave each of the first
+    uncorrelated with each of the second. Those terms are the dose, its square, and any of the outcome formula.
+    """
+
+    support = Support(DOSE, model="marginal", score=False, weighting="balancing")
+    citation = "Tübbicke 2022"
+
+    def obstacle(self, stage: Stage) -> str | None:
+        is_wide = len(stage.study.propensity.columns) > MOST_COLUMNS
+        return super().obstacle(stage) or (f"it balances at most {MOST_COLUMNS} columns" if is_wide else None)
+
+    def _weights(self, stage: Stage) -> Traced:
+        terms = RightSide(((),)) if stage.outcome is None else stage.outcome.models.exposure_terms
+        regressors, of_dose, of_covariates = _constraints(stage, terms.terms)
+        weights = stage.design_weights
+        dose_means, covariate_means = (
+            [mean(weights, column) for column in columns] for columns in (of_dose, of_covariates)
+        )
+        if_independent = stack([first * second for first in dose_means for second in covariate_means], axis=1)
+        totals = total(weights)[:, None] * (
+            if_independent @ regressors.transform_of(np.ones(len(regressors.columns), bool))
+        )
+        equations = Calibration(
+            regressors.observed, POISSON, raw(weights), np.zeros((1, 1)), from_zero=True, totals=raw(totals)
+        )
+        failure = self._no_solution("No positive weights leave the dose uncorrelated with the covariates.")
+        fit = stage.fitter(of_design=True, corrected=False).fit(
+            (self, terms.terms), equations, [weights, totals], lambda _: failure
+        )
+        return exp(regressors.observed.dot(fit.coef))
+
+    def means(self, stage: Stage) -> list[Traced]:
+        weights = stage.weights * self._weights(stage)
+        return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal, weights))
+
+    def remarks(self, stage: Stage) -> Remarks:
+        return curve_remarks(stage)
+
+
+@per_study
+def _constraints(stage: Stage, terms: tuple) -> tuple[Regressors, list[np.ndarray], list[np.ndarray]]:
+    """The products of each column in the dose with each covariate's, and the two sets of columns, constant first."""
+    study, encoder = stage.study, stage.study.encoder
+    (dose,) = encoder.columns(RightSide(((), (Expression.of_column(EXPOSURE),))))[1:]
+    of_dose = [INTERCEPT, dose, dose.times(dose), *encoder.columns(RightSide(terms))[1:]]
+    of_covariates = [INTERCEPT, *(column for column in study.propensity.kept_columns if column.parts)]
+    products = [second if first is INTERCEPT else first.times(second) for first in of_dose for second in of_covariates]
+    regressors = Regressors(study.bases, products)
+    regressors.require_room("balancing")
+    first, second = (
+        [encoder.product(column.parts) * np.ones(study.n) for column in own] for own in (of_dose, of_covariates)
+    )
+    return regressors, first, second
