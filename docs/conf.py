@@ -52,7 +52,8 @@ def support_row(name, estimator):
         by_exposure.append(("all" if len(estimands) == 4 else ", ".join(estimands)) * (kind in support.exposures))
     support = estimator.support
     intervals = "all" if len(support.inference) == 4 else ", ".join(support.inference).replace("sandwich", "its own")
-    return [f"`{name}`", "yes" * support.default, *by_exposure, "yes" * support.survey, intervals]
+    default = "yes" if support.default else "for a dose" * version_for(estimator, Dose).support.default
+    return [f"`{name}`", default, *by_exposure, "yes" * support.survey, intervals]
 
 
 myst_substitutions = {

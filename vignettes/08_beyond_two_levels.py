@@ -105,13 +105,15 @@ print(result.balance())
 #
 # `smkintensity82_71` is the change in cigarettes a day between the two visits. Like Hernán and Robins (2020), we
 # keep those who smoked at most 25, since heavier smokers could have cut down by amounts that others could not. The
-# outcome formula gives the curve's shape, here a parabola.
+# outcome formula gives the curve's shape, here a parabola. This dose is far from normal, since many did not change at
+# all, so a normal density would give wrong weights. **Entropy balancing** needs no density: it looks for the most even
+# weights under which the dose is uncorrelated with the covariates.
 
 # %%
 light = nhefs[nhefs["smokeintensity"] <= 25].rename(columns={"smkintensity82_71": "change"})
 formulas = (f"change ~ {covariates} + smokeintensity + wt71", "wt82_71 ~ change + I(change^2)")
-ax = psf.apo(*formulas, light, estimators=["aipw", "regression", "ipw"]).plot()
-print(psf.ate(*formulas, light, at=[0, -10], estimators="aipw").tidy()[["contrast", "estimate"]].round(2))
+ax = psf.apo(*formulas, light, estimators=["entropy_balancing", "regression"]).plot()
+print(psf.ate(*formulas, light, at=[0, -10], estimators="entropy_balancing").tidy()[["contrast", "estimate"]].round(2))
 
 # %% [markdown]
 # Cutting down goes with gaining weight: ten fewer cigarettes add about 1.4 kg. The bands widen at the ends, where
@@ -124,7 +126,8 @@ print(psf.ate(*formulas, light, at=[0, -10], estimators="aipw").tidy()[["contras
 # The true slope is 5.
 
 # %%
-result = psf.ate("z ~ x1*x2*x3", "y ~ z", psf.datasets.continuous_design(1000, seed=1))
+chosen = ["naive", "ipw", "aipw", "stratification", "ps_regression", "g_estimation", "hirano_imbens"]
+result = psf.ate("z ~ x1*x2*x3", "y ~ z", psf.datasets.continuous_design(1000, seed=1), estimators=chosen)
 print(result.tidy()[["estimator", "estimate", "std_error", "marked"]].round(2))
 ax = result.overlap().plot()
 
@@ -132,7 +135,7 @@ ax = result.overlap().plot()
 # `ipw` is hardly better than `naive`, and the rows that weight are marked. `ps_regression` and `g_estimation`
 # compare doses only among people with the same expected dose, and find the slope. They can because the effect is
 # the same for everyone. `hirano_imbens` regresses the outcome on the dose and its density, and fails because the
-# outcome does not depend on the density as its model assumes.
+# outcome does not depend on the density as its model assumes. That is why the default table leaves it out.
 #
 # ## What to remember
 #
@@ -142,7 +145,7 @@ ax = result.overlap().plot()
 # - With a dose, weight by the density, and stratify, match or regress on the expected dose.
 # - Weights for a dose depend on the whole shape of its distribution, and not just on its mean. If the dose is
 #   skewed or a count, a normal density is wrong, and psformula marks the rows that need one. The rows that use only
-#   the expected dose are unaffected.
+#   the expected dose are unaffected, and so is `entropy_balancing`, which then becomes the primary row.
 # - The outcome formula sets the shape of the curve. A straight line gives one slope, and hides any threshold or
 #   turning point, so draw a flexible curve before you settle for it.
 # - Read a curve only over the doses that people like yours really received.
@@ -168,7 +171,7 @@ print(little.tidy()[["contrast", "estimate", "conf_low", "conf_high"]].round(2))
 
 # %%
 for shape in ("change + I(change^2)", "ns(change, 3)"):
-    curve = psf.apo(formulas[0], f"wt82_71 ~ {shape}", light, at=[-20, -10, 0, 10, 30], estimators="aipw")
+    curve = psf.apo(formulas[0], f"wt82_71 ~ {shape}", light, at=[-20, -10, 0, 10, 30], estimators="regression")
     print(f"{shape:22}", curve.tidy()["estimate"].round(1).tolist())
 
 # %% [markdown]

@@ -12,6 +12,7 @@ from psformula import limits
 from psformula.analysis.plan import Plan
 from psformula.analysis.unused import unused_by
 from psformula.diagnostics.follow_up import mark_follow_up
+from psformula.diagnostics.learning_curve import mark_unsettled
 from psformula.diagnostics.marks import impossible_average
 from psformula.diagnostics.residual_bias import residual_bias
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
@@ -187,6 +188,8 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
             _annotate([(own, table[label]) for own, table in at_times], estimator, request, screened)
         if not outcome.is_mean:
             mark_follow_up(at_times, estimators)
+        if study.learning is not None and not study.learning.split:
+            mark_unsettled(stage, plan.outcome, estimators, tables[-1])  # type: ignore[arg-type]
         estimates, primary = tables[-1], plan.selection.primary(list(estimators))
         if not outcome.has_averages and not estimates[primary].has_failed:
             model_notes += full.notes_on(_all_weights(estimators[primary], stage), estimates[primary].means)

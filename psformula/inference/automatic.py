@@ -44,12 +44,13 @@ class Automatic:
         return self.stage.full.under(self.stage.weights, corrected=True)
 
     def information(self, estimator: Estimator) -> Information:
-        """Under a matched sample's weights, the inverse probability weights, or the sampling weights alone."""
+        """Under the estimator's own weights, the inverse probability weights, or the sampling weights alone."""
         stage, is_matched = self.stage, isinstance(estimator, Matcher) and estimator.holds_its_weights(self.stage)
+        has_its_own = is_matched or estimator.support.weighting == "balancing"
         weighted, groups = estimator.support.weighting is not None, estimator.groups(stage)
-        key = estimator if is_matched or groups is not stage.study.exposure.arms else weighted
+        key = estimator if has_its_own or groups is not stage.study.exposure.arms else weighted
         if key not in self._information:
-            if is_matched:
+            if has_its_own:
                 weights = stage.followed(stage.full.weights * estimator.implied_weights(stage))  # type: ignore[attr-defined]
             else:
                 weights = (

@@ -21,14 +21,16 @@ def is_material(sizes: np.ndarray, estimate: Estimate) -> bool:
     return bool((np.abs(sizes) > MATERIAL * estimate.errors).any())
 
 
-def shift_beyond_chance(stage: Stage, means: Sequence[Traced], other_means: Sequence[Traced]) -> np.ndarray:
-    """For each comparison, the change from one set of traced means to the other; 0 where chance could explain it.
-
-    This is Hausman's (1978) test, with the standard error of the change taken from its own influence values.
-    """
+def shift_and_its_error(stage: Stage, means: Sequence[Traced], other_means: Sequence[Traced]) -> np.ndarray:
+    """The change from one set of traced means to the other, and its standard error: of shape (2, comparisons)."""
     contrasts, sampling = stage.outcome.contrasts, stage.study.sampling
     changes = [b - a for a, b in zip(compare(means, contrasts), compare(other_means, contrasts), strict=True)]
-    sizes = np.concatenate(list(map(raw, changes)))
-    errors = np.array([np.linalg.norm(sampling.by_unit(gradient(change) * sampling.weights)) for change in changes])
+    errors = [np.linalg.norm(sampling.by_unit(gradient(change) * sampling.weights)) for change in changes]
+    return np.array([np.concatenate(list(map(raw, changes))), errors])
+
+
+def shift_beyond_chance(stage: Stage, means: Sequence[Traced], other_means: Sequence[Traced]) -> np.ndarray:
+    """For each comparison, that change; 0 where chance could explain it. This is Hausman's (1978) test."""
+    (sizes, errors), sampling = shift_and_its_error(stage, means, other_means), stage.study.sampling
     critical = scipy.special.stdtrit(sampling.df or sampling.unit_count - 1, scipy.special.ndtr(BEYOND_CHANCE))
     return np.where(np.abs(sizes) > critical * errors, sizes, 0)

@@ -76,8 +76,14 @@ class Study:
         """Itself and, if learners are repeated, its rows in other folds."""
         yield self
         for split in range(1, self.learning.learners.repeats) if self.learning else ():
-            learning = self.learning and self.learning._replace(split=split)
-            yield Study(self.rows, self.exposure, self.target, self.terms, self.score_model, self.trimming, learning)
+            yield self._learning_anew(split=split)
+
+    def with_half_the_training(self) -> "Study":
+        return self._learning_anew(halved=True)
+
+    def _learning_anew(self, **changes: Any) -> "Study":
+        learning = self.learning and self.learning._replace(**changes)
+        return Study(self.rows, self.exposure, self.target, self.terms, self.score_model, self.trimming, learning)
 
     @property
     def learns_score(self) -> bool:

@@ -6,6 +6,7 @@ With a cache, cells that are already in it are not run again.
 """
 
 import argparse
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import designs
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from matplotlib.figure import Figure
 from publish import FIGURES, publish, table
 
@@ -22,8 +24,9 @@ SIZES = (200, 1000, 5000)
 FOUR = "z ~ x1 + x2 + x3 + x4"
 SCORE_ONLY = ["stratification", "matching", "ps_regression", "g_estimation", "ipw", "ipw_ht"]
 DOUBLY_ROBUST = ["aipw", "bang_robins", "weighted_regression", "tmle"]
-ESTIMATORS = ["regression", *SCORE_ONLY, *DOUBLY_ROBUST]
-SHORT = ["regr", "strat", "match", "ps_reg", "g_est", "ipw", "ipw_ht", "aipw", "bang", "w_reg", "tmle"]
+USUAL = ["regression", *SCORE_ONLY, *DOUBLY_ROBUST]
+ESTIMATORS = [*USUAL, "matching_adjusted", "entropy_balancing"]
+SHORT = ["regr", "strat", "match", "ps_reg", "g_est", "ipw", "ipw_ht", "aipw", "bang", "w_reg", "tmle", "adj", "ebal"]
 PICTURED = ("Good overlap", "Poor overlap", "Rare exposure", "Kang and Schafer", "Awkward outcomes")
 KINDS = ("sandwich", "jackknife", "bootstrap", "bayesian_bootstrap")
 
@@ -83,6 +86,15 @@ def cells():
     yield from gap_cells()
     yield from matching_cells()
     yield from history_cells()
+    yield from degrees_of_freedom_cells()
+
+
+def degrees_of_freedom_cells():
+    group, two = "Few degrees of freedom", "z ~ x1 + x2"
+    call = partial(psf.ate, two, "y ~ z", weights="w", cluster="psu", survey_strata="stratum", by="I(stratum < 3)")
+    yield Cell(group, "a survey's subgroup, in 3 of 15 strata", designs.survey, call, 1, sizes=(3000,))
+    call = partial(psf.ate, two, "y ~ z + x1 + x2 + factor(site)", cluster="site", estimators="regression")
+    yield Cell(group, "cluster effects, exposure in 4 of 40", designs.varying_in_few, call, 1, sizes=(800,))
 
 
 def history_cells():
@@ -116,7 +128,6 @@ def after_matching(data, matcher, outcome="y ~ z", estimand="ATT", **options):
 
 
 def matching_cells():
-    """Each has one row, `matching`."""
     optimal, full = psf.Matching(method="optimal"), psf.Matching(method="full")
     caliper, cells = psf.Matching(replace=False, caliper={"distance": 0.2, "x1": 0.5}), psf.Exact(bins="auto")
 
@@ -126,6 +137,7 @@ def matching_cells():
         )
 
     yield cell("optimal", optimal, sizes=SIZES)
+    yield cell("nearest, 30% treated", psf.Matching(replace=False), designs.few_controls, SIZES)
     yield cell("full, ATT", full, sizes=SIZES)
     yield cell("full, ATE", full, sizes=SIZES, estimand="ATE")
     yield cell("a covariate's caliper", caliper)
@@ -149,6 +161,10 @@ def gap_cells():
     yield Cell(
         group, "imputed: both, binary outcome", partial(designs.with_gaps, binary=True), imputing, 0, sizes=sizes
     )
+    squared = partial(psf.ate, "z ~ x1 + I(x1^2) + x2", "y ~ z", **imputing.keywords)
+    yield Cell(group, "imputed: a squared covariate", designs.squared_with_gaps, squared, 1, sizes=sizes)
+    by_site = partial(psf.ate, "z ~ x1 + x2", "y ~ z", cluster="site", **imputing.keywords)
+    yield Cell(group, "imputed: the outcome, 50 clusters", designs.clustered_with_gaps, by_site, 1, sizes=sizes)
     yield Cell(
         group, "missing outcomes", partial(designs.with_gaps, where="outcome"), partial(call, censoring="~ z"), 1
     )
@@ -177,6 +193,15 @@ def survival_cells():
     yield Cell(group, "few left at the horizon, risk", late, partial(call, times=1), late.truth("risk"))
     yield Cell(group, "hazard ratio", designs.marginal_hazards, call, 0.7)
     yield Cell(group, "five periods, hazard ratio", partial(designs.marginal_hazards, periods=5), call, 0.7)
+    sizes, named = (1000, 5000), partial(call, censoring="lost ~ z")
+    yield Cell(group, "named dropouts, risk", designs.no_effect, partial(named, times=1), 0, sizes=sizes)
+    yield Cell(group, "named dropouts, hazard ratio", designs.no_effect, named, 1, sizes=sizes)
+    entering, call = (
+        partial(designs.no_effect, late=True),
+        partial(psf.ate, "z ~ x1 + x2", "Surv(start, time, status) ~ z"),
+    )
+    yield Cell(group, "delayed entry, risk", entering, partial(call, times=1), 0, ["regression"], sizes)
+    yield Cell(group, "delayed entry, hazard ratio", entering, call, 1, ["regression"], sizes)
 
 
 def scarce_cells():
@@ -203,10 +228,13 @@ def scarce_cells():
     doubled, rate = partial(designs.rare_event, ratio=2), ("z ~ x1 + x2", "events ~ z + offset(log(years))")
     yield cell("Few events", "twice the risk, ratio", doubled, 2, 650, 2000, scale="ratio")
     yield Cell("Few events", "twice the rate", doubled, rate, 0.015, sizes=(650, 2000, 20_000))
-    valid = ["regression", "stratification", "matching", "ps_regression", "g_estimation"]
+    valid = ["regression", "stratification", "matching", "ps_regression", "g_estimation", "entropy_balancing"]
     for shape in ("count", "large count", "skewed", "heavy-tailed", "uniform"):
         design = partial(designs.odd_dose, shape=shape)
         yield cell("Doses that are not normal", shape, design, 0.5, 200, 2000, valid=valid, exposure="continuous")
+    twelve = partial(psf.ate, "z ~ . - y", "y ~ z")
+    skewed = partial(designs.odd_dose, shape="skewed", covariates=12)
+    yield Cell("Doses that are not normal", "skewed, 12 covariates", skewed, twelve, 0.5, valid, (500, 2000))
 
 
 def remedies():
@@ -239,6 +267,8 @@ def run(cell, n, replicates, cache):
     )
     found = study.tidy().assign(group=cell.group, name=cell.name, valid=study["estimator"].isin(cell.valid))
     rows = study.replicates_table
+    if "subgroup" in found:  # The last is the one of interest.
+        found, rows = (own[own["subgroup"] == found["subgroup"].iloc[-1]].copy() for own in (found, rows))
     for word in ("bell", "mover", "widened"):
         found[word] = found["estimator"].map(rows["inference"].str.contains(word).groupby(rows["estimator"]).sum())
     sound = rows[~rows["marked"]].dropna(subset="conf_low")
@@ -268,16 +298,17 @@ def entry(row):
 
 def coverage_tables(study):
     for group, rows in study.groupby("group", sort=False):
-        lines = []
+        lines, present = [], set(rows["estimator"])
+        shown = {name: short for name, short in zip(ESTIMATORS, SHORT, strict=True) if name in present}
         for (name, n), cell in rows.groupby(["name", "n"], sort=False):
             by_name = cell.set_index("estimator").reindex(ESTIMATORS)
-            texts = list(map(entry, by_name.itertuples()))
+            texts = list(map(entry, by_name.loc[list(shown)].itertuples()))
             ipw = by_name.loc["ipw"]
             shares = [f"{100 * ipw[key] / ipw['replicates']:.0f}" for key in ("bell", "mover", "widened", "marked")]
             shares = [share.replace("nan", "") for share in shares]
             lines.append([name, f"{n:,}", *texts, *shares, f"{by_name['failed'].max():.0f}"])
         yield f"### {group}"
-        yield table(["cell", "rows", *SHORT, "BM", "MOVER", "wide", "marked", "failed"], lines)
+        yield table(["cell", "rows", *shown.values(), "BM", "MOVER", "wide", "marked", "failed"], lines)
 
 
 def remedy_table(study):
@@ -290,13 +321,14 @@ def remedy_table(study):
 
 
 def picture(study):
+    study = study[study["estimator"].isin(USUAL)]
     groups = list(study[study["valid"] & study["group"].isin(PICTURED)].groupby("group", sort=False))
     figure = Figure(figsize=(11, 4.4), layout="constrained")
     for ax, (group, rows) in zip(figure.subplots(1, len(groups), sharey=True, sharex=True), groups, strict=True):
         ax.axvspan(93, 97, color="0.9")
         for k, (n, marker) in enumerate(zip(SIZES, "xo|", strict=True)):
             part = rows[rows["n"] == n]
-            places = part["estimator"].map(ESTIMATORS.index) + (k - 1) * 0.22
+            places = part["estimator"].map(USUAL.index) + (k - 1) * 0.22
             ax.plot(
                 (100 * part["coverage"]).clip(70),
                 places,
@@ -309,9 +341,9 @@ def picture(study):
         ax.set(
             title=group,
             xlabel="Coverage (%)",
-            yticks=range(len(ESTIMATORS)),
-            yticklabels=ESTIMATORS,
-            ylim=(len(ESTIMATORS) - 0.5, -0.5),
+            yticks=range(len(USUAL)),
+            yticklabels=USUAL,
+            ylim=(len(USUAL) - 0.5, -0.5),
         )
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(FIGURES / "coverage.png", dpi=110, metadata={"Software": None})
@@ -332,6 +364,30 @@ def clusters(replicates):
     return table(["estimator", "clusters", "without `cluster=`", "with"], lines)
 
 
+def heterogeneity_p_values(seed):
+    """Of tests whose null is true, by design and estimator."""
+    rng, found = np.random.default_rng([2027, seed]), {}
+    matched = {"estimators": psf.Matching(replace=False, caliper=0.2)}
+    for name, data, options in (
+        ("independent rows", designs.clustered(600, rng), {}),
+        ("12 clusters", designs.clustered(1200, rng, size=100), {"cluster": "site"}),
+        ("60 clusters", designs.clustered(1200, rng), {"cluster": "site"}),
+        ("60 clusters, a caliper", designs.clustered(1200, rng), {"cluster": "site", "estimand": "ATT", **matched}),
+    ):
+        for count in (2, 4):
+            subgroups = data.assign(g=rng.integers(count, size=len(data)))
+            with warnings.catch_warnings(action="ignore", category=psf.PsformulaWarning):
+                result = psf.ate("z ~ x1 + x2", "y ~ z", subgroups, by="g", **{"estimators": "aipw", **options})
+            found[name, count] = result.heterogeneity()["p_value"].item()
+    return found
+
+
+def heterogeneity(replicates):
+    p_values = pd.DataFrame(Parallel(-1)(map(delayed(heterogeneity_p_values), range(replicates))))
+    lines = [[name, str(count), f"{100 * (p < 0.05).mean():.1f}"] for (name, count), p in p_values.items()]
+    return table(["design", "subgroups", "rejected (%)"], lines)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000)
@@ -347,3 +403,4 @@ if __name__ == "__main__":
     picture(study)
     publish("coverage-remedies", remedy_table(run_all(remedies())))
     publish("coverage-clusters", clusters(options.replicates))
+    publish("coverage-heterogeneity", heterogeneity(options.replicates))

@@ -104,12 +104,11 @@ def distances(world, result):
 
 
 def promises(table, call):
-    """The lines that must be right. Three estimators assume more of the outcome's shape than this world grants."""
-    is_overlap_weighted = table["estimand"].str.startswith("ATO") & (call.exposure == "binary")
-    is_overlap_weighted &= (table["estimator"] == "g_estimation") | (call.outcome == "numeric")
-    assumes_more = table["estimator"].isin(["ps_regression", "g_estimation"]) & ~is_overlap_weighted
-    assumes_more &= not (call.exposure == "dose" and call.outcome == "numeric")
-    return table[~(table["marked"] | assumes_more | table["estimator"].isin(["naive", "hirano_imbens"]))]
+    """The lines that must be right. Some say that they assume more of the effect's shape than this world grants."""
+    assumes_more = table["estimand"].str.contains("if constant|as modelled")
+    # Where the effect varies, this is the overlap-weighted one only if the outcome is linear in the score.
+    assumes_more |= (table["estimator"] == "ps_regression") & (call.outcome != "numeric")
+    return table[~(table["marked"] | assumes_more | (table["estimator"] == "naive"))]
 
 
 def quietly(analyse):

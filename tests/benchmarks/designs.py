@@ -142,9 +142,49 @@ class Feedback:
         return always - never
 
 
-def clustered(n, rng):
-    """Sites of 20 rows, each with its own baseline and its own effect, around a mean effect of 1."""
-    site, x = np.arange(n) // 20, rng.standard_normal((n, 2))
+def few_controls(n, rng):
+    """Of the 30% who are treated, those with high scores outnumber the controls like them. The effect is 1."""
+    x = rng.standard_normal((n, 2))
+    z = rng.binomial(1, expit(0.7 * x[:, 0] + 0.4 * x[:, 1] - 1))
+    return frame(x, z=z, y=rng.normal(z + x[:, 0] + 0.5 * x[:, 1]))
+
+
+def varying_in_few(n, rng):
+    """Forty sites, of which four have any exposed rows. Each has its own effect, around 1."""
+    site, x = np.arange(n) % 40, rng.standard_normal((n, 2))
+    baseline, effect = rng.standard_normal((2, 40))[:, site]
+    z = rng.binomial(1, 0.5 * (site < 4))
+    return frame(x, site=site, z=z, y=rng.normal(x.sum(axis=1) + baseline + (1 + 0.5 * effect) * z))
+
+
+def clustered_with_gaps(n, rng):
+    data = clustered(n, rng)
+    return data.assign(y=data["y"].mask(rng.random(n) < expit(0.5 * data["x1"] - 1)))
+
+
+def squared_with_gaps(n, rng):
+    """The square of x1 confounds, and x1 is missing more often where the outcome is high. The effect is 1."""
+    x = rng.standard_normal((n, 2))
+    z = rng.binomial(1, expit(0.3 * x[:, 0] + 0.2 * x[:, 0] ** 2 - 0.3))
+    y = rng.normal(z + x.sum(axis=1) + 0.5 * x[:, 0] ** 2)
+    data = frame(x, z=z, y=y)
+    return data.assign(x1=data["x1"].mask(rng.random(n) < expit(0.3 * y - 1.3)))
+
+
+def no_effect(n, rng, late=False):
+    """The study ends at random, and treated people at high risk drop out; or else the treated often enter `late`."""
+    x = rng.standard_normal((n, 2))
+    z = rng.binomial(1, expit(0.5 * x[:, 0] - 0.4 * x[:, 1]))
+    event = rng.exponential(1 / FollowUp.hazard(x, 0))
+    start = late * rng.uniform(0, 1, n) * (rng.random(n) < 0.1 + 0.6 * z)
+    dropout = np.inf if late else rng.exponential(np.exp(-0.7 * x[:, 0] * z) / 0.3)
+    time = np.minimum(np.minimum(event, dropout), start + rng.uniform(0.7, 2, n))
+    return frame(x, z=z, start=start, time=time, status=1 * (time == event), lost=time == dropout)[event > start]
+
+
+def clustered(n, rng, size=20):
+    """Sites of one `size`, each with its own baseline and its own effect, around a mean effect of 1."""
+    site, x = np.arange(n) // size, rng.standard_normal((n, 2))
     baseline, effect = rng.standard_normal((2, site[-1] + 1))[:, site]
     z = rng.binomial(1, expit(x @ EXPOSURE_SLOPES[:2]))
     return frame(x, site=site, z=z, y=rng.normal(x.sum(axis=1) + baseline + (1 + effect) * z))
@@ -186,9 +226,9 @@ def rare_event(n, rng, risk=0.015, ratio=1.0):
     return frame(x, z=z, y=1 * (rng.random(n) < chance), years=years, events=rng.poisson(years * chance))
 
 
-def odd_dose(n, rng, shape):
+def odd_dose(n, rng, shape, covariates=2):
     """A dose that is not normal around its mean. Each unit adds 0.5."""
-    x = rng.standard_normal((n, 2))
+    x = rng.standard_normal((n, covariates))
     z = {
         "count": lambda: rng.poisson(np.exp(0.8 + 0.25 * x[:, 0])),
         "large count": lambda: rng.poisson(np.exp(3 + 0.06 * x[:, 0])),
@@ -281,3 +321,18 @@ def survey(n, rng, intercept=0.0):
     return frame(
         x, z=z, y=y, stratum=stratum, psu=cluster % 2, unit=cluster, w=(1 + stratum % 3) * rng.uniform(0.7, 1.3, n)
     )
+
+
+def skewed_covariate(n, rng):
+    """A skewed covariate makes nearly all of the outcome, in both arms alike. The effect is 1."""
+    x = np.column_stack([rng.lognormal(0, 1.2, n), rng.standard_normal(n)])
+    z = rng.binomial(1, expit(0.5 * x[:, 1]))
+    return frame(x, z=z, y=rng.normal(z + 3 * x[:, 0] + x[:, 1]))
+
+
+def sampled_by_arm(n, rng):
+    """The arms are sampled with chances that run opposite ways along the score. The ATT is 1."""
+    x = rng.standard_normal((8 * n, 2))
+    z = rng.binomial(1, expit(0.6 * x[:, 0] - 0.8))
+    chance = 0.25 * expit(np.where(z, 1, -1) * x[:, 0])
+    return frame(x, z=z, y=rng.normal(z + x.sum(axis=1)), w=1 / chance)[rng.random(8 * n) < chance]

@@ -1,6 +1,6 @@
 """Set learners="auto" beside DoubleML with scikit-learn's boosting, for docs/learners.md.
 
-python tests/benchmarks/learners.py [--replicates 300]
+python tests/benchmarks/learners.py [--replicates 150]
 """
 
 import argparse
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from doubleml import DoubleMLData, DoubleMLIRM
 from joblib import Parallel, delayed
+from learner_designs import DESIGNS
 from publish import publish, table
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
@@ -20,34 +21,35 @@ import psformula as psf
 from psformula.study.learning import crossfit
 
 ROWS = 2000
-#: The design, its covariates, its effect, and by what to divide the replicates where coverage is not the question.
-DESIGNS = {
-    "Kang and Schafer, both models wrong": (psf.datasets.kang_schafer, 4, 10, 3),
-    "interactions and thresholds": (designs.thresholds, 10, 1, 1),
-}
 
 
-def ours(data, names, seed, **options):
-    result = psf.ate(f"z ~ {' + '.join(names)}", "y ~ z", data, estimators="aipw", seed=seed, **options)
-    return result.tidy().loc[0, ["estimate", "conf_low", "conf_high"]].tolist()
+def ours(data, seed, **options):
+    result = psf.ate("z ~ . - y", "y ~ z", data, estimators="aipw", seed=seed, **options)
+    return result.tidy().loc[0, ["estimate", "conf_low", "conf_high", "marked"]].tolist()
 
 
-def double_ml(data, names, seed):
+def double_ml(data, seed):
     np.random.seed(seed)
-    model = DoubleMLIRM(
-        DoubleMLData(data, "y", "z", names), HistGradientBoostingRegressor(), HistGradientBoostingClassifier()
-    )
-    return [model.fit().coef[0], *model.confint().iloc[0]]
+    model = DoubleMLIRM(DoubleMLData(data, "y", "z"), HistGradientBoostingRegressor(), HistGradientBoostingClassifier())
+    return [model.fit().coef[0], *model.confint().iloc[0], False]
 
 
 METHODS = {"parametric": ours, '`"auto"`': lambda *arguments: ours(*arguments, learners="auto"), "DoubleML": double_ml}
 
 
-def one(generate, columns, method, seed):
+def one(generate, rows, method, seed):
     warnings.simplefilter("ignore")
-    data, started = generate(ROWS, np.random.default_rng([2027, seed])), time.process_time()
+    data, started = generate(rows, np.random.default_rng([2027, seed])), time.process_time()
     with threadpool_limits(1):
-        return [*METHODS[method](data, [f"x{k + 1}" for k in range(columns)], seed), time.process_time() - started]
+        return [*METHODS[method](data, seed), time.process_time() - started]
+
+
+def summary(found):
+    """Bias, RMSE, coverage, the share that is marked, coverage among the others, and time."""
+    miss, sound = found["estimate"] - 1, found[~found["marked"]]
+    shares = (found["covered"].mean(), found["marked"].mean(), sound["covered"].mean() if len(sound) >= 10 else np.nan)
+    percentages = (f"{100 * share:.0f}".replace("nan", "") for share in shares)
+    return [f"{miss.mean():.3f}", f"{np.sqrt((miss**2).mean()):.3f}", *percentages, f"{found['seconds'].median():.2f}"]
 
 
 def own_share():
@@ -73,17 +75,19 @@ def own_share():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=300)
-    parser.add_argument("--peer-replicates", type=int, default=60)
-    options, lines = parser.parse_args(), []
-    for name, (generate, columns, truth, fewer) in DESIGNS.items():
+    parser.add_argument("--replicates", type=int, default=150)
+    parser.add_argument("--peer-replicates", type=int, default=30)
+    options, lines, learned = parser.parse_args(), [], []
+    for name, (generate, rows) in DESIGNS.items():
         for method in METHODS:
-            count = options.peer_replicates if method == "DoubleML" else options.replicates // fewer
-            found = Parallel(-1)(delayed(one)(generate, columns, method, seed) for seed in range(count))
-            found = pd.DataFrame(found, columns=["estimate", "low", "high", "seconds"])
-            miss, covered = found["estimate"] - truth, found["low"].le(truth) & found["high"].ge(truth)
-            figures = (f"{miss.mean():.3f}", f"{np.sqrt((miss**2).mean()):.3f}", f"{100 * covered.mean():.1f}")
-            lines.append([name, method, str(count), *figures, f"{found['seconds'].median():.2f}"])
+            count = options.peer_replicates if method == "DoubleML" else options.replicates
+            found = Parallel(-1)(delayed(one)(generate, rows, method, seed) for seed in range(count))
+            found = pd.DataFrame(found, columns=["estimate", "low", "high", "marked", "seconds"])
+            found["covered"] = found["low"].le(1) & found["high"].ge(1)
+            learned += [found] * ("auto" in method)
+            lines.append([f"{name}, {rows:,} rows", method, str(count), *summary(found)])
             print(*lines[-1], flush=True)
-    headers = ["design", "AIPW with", "data sets", "bias", "RMSE", "coverage (%)", "CPU seconds"]
-    publish("learners", table(headers, lines, left=2), own_share())
+    sound = pd.concat(learned).query("not marked")
+    pooled = f'In all, {sound["covered"].mean():.0%} of the {len(sound)} unmarked intervals of `"auto"` cover.'
+    headers = ["design", "AIPW with", "data sets", "bias", "RMSE", "covered (%)", "marked (%)", "covered if not (%)"]
+    publish("learners", table([*headers, "CPU seconds"], lines, left=2), pooled, own_share())

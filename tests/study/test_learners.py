@@ -1,8 +1,10 @@
 """Cross-fitted learners, and each option beside them."""
 
 import pickle
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_same, cohort, numbers, refused
 from sklearn.base import BaseEstimator
@@ -67,7 +69,7 @@ def test_several_levels_with_weights_against_the_definitions(data):
 def test_no_row_or_cluster_is_predicted_by_a_fit_that_saw_it(data):
     Spy.seen.clear()
     learned(data, "t ~ site + x", learners=psf.Learners(outcome=Spy()), cluster="site", estimators="aipw")
-    assert len(Spy.seen) == 10 and not any(trained & predicted for trained, predicted in Spy.seen)
+    assert len(Spy.seen) == 2 * (5 + 2) and not any(trained & predicted for trained, predicted in Spy.seen)
     assert set().union(*(predicted for _, predicted in Spy.seen)) == set(data["site"])
 
 
@@ -110,7 +112,7 @@ def test_resampling_fits_no_learner_again(data):
     Spy.seen.clear()
     options = {"learners": psf.Learners(LOGISTIC, Spy()), "estimators": ["aipw", "tmle", "g_estimation"], "draws": 500}
     result = learned(data, inference="bootstrap", **options)
-    assert len(Spy.seen) == 15 and "stay as they are" in str(result) and "held fixed" in result.methods()
+    assert len(Spy.seen) == 3 * (5 + 2) and "stay as they are" in str(result) and "held fixed" in result.methods()
     for other in ("sandwich", "jackknife"):
         assert_same(numbers(result), numbers(learned(data, inference=other, **options)), rtol=0.1)
 
@@ -233,3 +235,16 @@ def test_the_partially_linear_model_starts_its_limits_for_few_events_from_the_ar
     assert set(table["inference"]) == {"mover"}
     below, above = (abs(table[limit] - table["estimate"]) / table["std_error"] for limit in ("conf_low", "conf_high"))
     assert below[1] == pytest.approx(below[0], rel=0.1) and above[1] == pytest.approx(above[0], rel=0.1)
+
+
+def test_learners_that_have_not_settled_are_marked_and_the_remedy_works():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(800, 4)), columns=list("abcd"))
+    shared = 1.0 * ((data["a"] > 0) & (data["b"] < 0.3) & (data["c"] > -0.5))
+    data["t"] = rng.binomial(1, 0.25 + 0.45 * shared)
+    data["y"] = rng.normal(data["t"] + 5 * shared, 0.5)
+    call = partial(psf.ate, outcome="y ~ t", data=data, learners="auto", seed=1, estimators="aipw")
+    with pytest.warns(psf.PsformulaWarning, match="have not settled"):
+        assert call("t ~ a + b + c + d").tidy()["marked"].item()
+    mended = call("t ~ a + b + c + d + I(a > 0 & b < 0.3 & c > -0.5)").tidy().iloc[0]
+    assert not mended["marked"] and mended["conf_low"] < 1 < mended["conf_high"]

@@ -22,6 +22,8 @@ class Task(NamedTuple):
     folds: np.ndarray
     seed: int
     subsets: Sequence[np.ndarray]
+    #: The rows that may be learned from, if the training is halved; or else None, for all.
+    usable: np.ndarray | None = None
 
 
 #: Predictions by the name of their learner, each of shape (n, classes or 1). The last is the one to use.
@@ -58,7 +60,8 @@ def _thread_pools() -> Any:
 def _held_out(learn: Learn, task: Task, fold: int) -> list[Predictions]:
     try:
         with _thread_pools().limit(limits=1):  # More threads could round differently.
-            return learn(task, task.folds != fold, task.x[task.folds == fold])
+            training = (task.folds != fold) & (True if task.usable is None else task.usable)
+            return learn(task, training, task.x[task.folds == fold])
     except PsformulaError:
         raise
     except ValueError as error:

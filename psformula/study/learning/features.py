@@ -8,8 +8,8 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-#: Products and bends are added while they leave this many rows for each column, and no more columns.
-ROWS_PER_COLUMN, MOST_COLUMNS = 5, 300
+#: Products and bends are added while they leave enough rows for each column, up to so many columns.
+MOST_COLUMNS = 300
 #: Where each column's curve may bend.
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 MOST_ROWS_FOR_RULES = 4000
@@ -18,9 +18,12 @@ MOST_ROWS_FOR_RULES = 4000
 class Curves(BaseEstimator):
     """Each column, held within its bulk, with bends at its quantiles and with the products of all pairs."""
 
+    def __init__(self, rows_per_column: float) -> None:
+        self.rows_per_column = rows_per_column
+
     def fit(self, x: np.ndarray, y: Any = None) -> Self:
         self.range_, self.centre_ = np.quantile(x, [0.005, 0.995], axis=0), x.mean(axis=0)
-        knots, room = np.quantile(x, QUANTILES, axis=0), min(len(x) / ROWS_PER_COLUMN, MOST_COLUMNS) - x.shape[1]
+        knots, room = np.quantile(x, QUANTILES, axis=0), min(len(x) / self.rows_per_column, MOST_COLUMNS) - x.shape[1]
         inside = (knots > self.range_[0]) & (knots < self.range_[1])
         inside &= inside.sum() <= room
         self.bent_, self.knots_ = np.nonzero(inside)[1], knots[inside]
@@ -39,8 +42,11 @@ class CurvesAndRules(BaseEstimator):
     Boosting finds where the outcome jumps, and a linear model of the rules then gives each jump its full size.
     """
 
+    def __init__(self, rows_per_column: float) -> None:
+        self.rows_per_column = rows_per_column
+
     def fit(self, x: np.ndarray, y: np.ndarray) -> Self:
-        self.curves_, self.scaler_ = Curves().fit(x), StandardScaler().fit(x)
+        self.curves_, self.scaler_ = Curves(self.rows_per_column).fit(x), StandardScaler().fit(x)
         small = {"n_estimators": 30, "max_depth": 2, "learning_rate": 0.3, "min_samples_leaf": 10, "random_state": 0}
         boosting = GradientBoostingRegressor(init=Ridge(), **small)
         boosting.fit(self.scaler_.transform(x[:MOST_ROWS_FOR_RULES]), y[:MOST_ROWS_FOR_RULES])

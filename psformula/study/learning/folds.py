@@ -27,6 +27,14 @@ def folds_of(stage: Stage) -> np.ndarray:
     return folds
 
 
+def halves_of(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
+    """Two folds, and which rows may be learned from, so that each fit has half the rows of a usual one."""
+    learning = stage.study.learning
+    assert learning is not None
+    units = np.unique(stage.study.sampling.units, return_inverse=True)[1]
+    return _dealt(stage, 2, units, np.random.default_rng([learning.seed, learning.split, 2])), folds_of(stage) > 0
+
+
 def _dealt(stage: Stage, count: int, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Units are dealt in turn, starting with those that hold the level found in the fewest."""
     holders = sorted((np.unique(units[arm]) for arm in stage.study.exposure.arms), key=len)

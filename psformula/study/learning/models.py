@@ -14,7 +14,7 @@ from psformula.numerics.autodiff import Traced
 from psformula.study.exposure import Exposure
 from psformula.study.fitter import Fitter
 from psformula.study.learning.crossfit import Predictions, Task, cross_fit, with_one
-from psformula.study.learning.folds import folds_of
+from psformula.study.learning.folds import folds_of, halves_of
 from psformula.study.learning.options import Learners, is_auto, name_of
 from psformula.study.sampling import child_seed
 from psformula.study.scores import LevelScore
@@ -43,8 +43,12 @@ def _cross_fitted(
     assert study.learning is not None
     weights = in_data_order(study.sampling.weights[0]) if study.sampling.weighted else None
     y, seed = in_data_order(y.astype(int) if classes else y), child_seed(study.learning.seed, study.learning.split)
-    x, folds = _features(study, columns, role), in_data_order(folds_of(stage))
-    task = Task(role, x, y, classes, weights, folds, seed, list(map(in_data_order, subsets)))
+    x, (folds, usable) = (
+        _features(study, columns, role),
+        halves_of(stage) if study.learning.halved else (folds_of(stage), None),
+    )
+    task = Task(role, x, y, classes, weights, in_data_order(folds), seed, list(map(in_data_order, subsets)))
+    task = task if usable is None else task._replace(usable=in_data_order(usable))
     if is_auto(learner := getattr(study.learning.learners, role)):
         from psformula.study.learning.stack import stacked
 

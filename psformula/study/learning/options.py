@@ -92,3 +92,5 @@ class Learning(NamedTuple):
     learners: Learners
     seed: int
     split: int = 0
+    #: Whether the learners get only half as many rows, to show how much they gain from the rest.
+    halved: bool = False

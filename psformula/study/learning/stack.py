@@ -19,6 +19,7 @@ from psformula.study.learning.crossfit import Predictions, Task, cross_fit, fitt
 from psformula.study.learning.features import Curves, CurvesAndRules
 
 PENALTIES = np.logspace(-3, 5, 17)
+ROWS_PER_COLUMN = 5
 #: Models with hundreds of made-up columns are fitted to a sample of this size, and predict as many rows at a time.
 MOST_ROWS = 20_000
 #: Past this scikit-learn holds back a tenth of the rows to say when boosting should stop, so more steps are safe.
@@ -46,6 +47,11 @@ def _candidates(task: Task, training: np.ndarray, new: np.ndarray) -> list[Predi
     return found
 
 
+def _rows_per_column(task: Task) -> float:
+    """Halved training keeps the columns that the whole has."""
+    return ROWS_PER_COLUMN if task.usable is None else ROWS_PER_COLUMN / 2
+
+
 def _on_a_sample(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     predict = fitted(learner, task, rows[:MOST_ROWS])
     return lambda x: np.concatenate(list(map(predict, np.array_split(x, len(x) // MOST_ROWS + 1))))
@@ -59,7 +65,9 @@ def _simple(task: Task, rows: np.ndarray) -> dict[str, Callable[[np.ndarray], np
 
     return {
         "ridge": fitted(make_pipeline(StandardScaler(), ridge(2)), task, rows),
-        "ridge, with curves": _on_a_sample(make_pipeline(Curves(), StandardScaler(), ridge(0.2)), task, rows),
+        "ridge, with curves": _on_a_sample(
+            make_pipeline(Curves(_rows_per_column(task)), StandardScaler(), ridge(0.2)), task, rows
+        ),
     }
 
 
@@ -70,7 +78,7 @@ def _flexible(task: Task, rows: np.ndarray) -> dict[str, Callable[[np.ndarray], 
         size = {"max_iter": steps, "max_leaf_nodes": int(np.clip(root / 5, 3, 31)), "learning_rate": 0.05}
         return {"boosting": fitted(HistGradientBoostingClassifier(**size), task, rows)}
     penalised = LassoCV(alphas=12, cv=3, eps=5e-3, tol=1e-3)
-    lasso = _on_a_sample(make_pipeline(CurvesAndRules(), StandardScaler(), penalised), task, rows)
+    lasso = _on_a_sample(make_pipeline(CurvesAndRules(_rows_per_column(task)), StandardScaler(), penalised), task, rows)
     boosting = HistGradientBoostingRegressor(max_iter=steps, max_leaf_nodes=int(np.clip(root / 4, 3, 31)))
     trees = fitted(boosting, task._replace(y=task.y - lasso(task.x)[:, 0]), rows)
     return {"lasso, with rules": lasso, "boosting": lambda x: lasso(x) + trees(x)}
