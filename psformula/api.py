@@ -11,7 +11,7 @@ from psformula.analysis.entry import analyse
 from psformula.analysis.findings import Findings, tabulate
 from psformula.analysis.matched_design import matched_request
 from psformula.diagnostics import sensitivity
-from psformula.errors import is_number, label_of, require, require_choice, require_positive
+from psformula.errors import PsformulaError, is_number, label_of, require, require_choice, require_positive
 from psformula.estimators.catalogue import Choice
 from psformula.formula.scope import caller_names
 from psformula.notes import warn_of
@@ -59,7 +59,7 @@ def ate(
     weights: str | None = None,
     cluster: str | None = None,
     survey_strata: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     missing: Missing | None = None,
     trim: Trim | None = None,
     labels: Mapping[Any, str] | None = None,
@@ -120,7 +120,8 @@ def ate(
     learners : "auto" or Learners, optional
         Learn the score and the outcome model by cross-fitted machine learning, from the formulas' columns.
     weights, cluster, by : str, optional
-        Columns of sampling weights, cluster labels and subgroups. `by` may be an expression, as in ``"I(age > 65)"``.
+        Columns of sampling weights, cluster labels and subgroups. `by` may be an expression, as in ``"I(age > 65)"``,
+        or a list, whose combinations are the subgroups.
     survey_strata : str, optional
         A column of sampling strata, within which the clusters, or else the rows, were drawn.
     missing : {"drop", "indicator", "impute"} or Impute, optional
@@ -176,7 +177,7 @@ def apo(
     weights: str | None = None,
     cluster: str | None = None,
     survey_strata: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     missing: Missing | None = None,
     trim: Trim | None = None,
     labels: Mapping[Any, str] | None = None,
@@ -219,7 +220,7 @@ def propensity(
     weights: str | None = None,
     cluster: str | None = None,
     survey_strata: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     missing: Missing | None = None,
     trim: Trim | None = None,
     labels: Mapping[Any, str] | None = None,
@@ -237,6 +238,7 @@ def propensity(
     [0.28, -0.01]
     """
     options = {name: value for name, value in locals().items() if name not in ("formula", "data")}
+    _require_in_order('propensity("treat ~ x", data)', formula=formula)
     for name in ("seed", "n_jobs") if missing in (None, "drop", "indicator") and learners is None else ():
         require(options[name] is None, name, options[name], 'it only with missing="impute" or `learners`, in a design')
     design = analyse(Request.checked(propensity=formula, **options), data, caller_names())
@@ -316,7 +318,18 @@ def evalue(
     return pd.Series(np.array(sensitivity.evalues(*ratios)), ["evalue", "evalue_limit"])
 
 
+def _require_in_order(example: str, **formulas: Any) -> None:
+    for name, given in formulas.items():
+        if hasattr(type(given), "columns"):
+            raise PsformulaError(
+                f"A data frame stands where `{name}` should have a formula.",
+                "The data come after the formulas.",
+                f"Write {example}.",
+            )
+
+
 def _findings(propensity: Any, data: Any, caller: Mapping[str, Any], **options: Any) -> Findings:
+    _require_in_order('ate("treat ~ x", "y ~ treat", data)', propensity=propensity, outcome=options["outcome"])
     require(options["outcome"] is not None, "outcome", None, 'a formula such as "y ~ treat"')
     design = propensity._analysis if isinstance(propensity, Propensity | MatchedSample) else None
     if design is not None and (design.completed or design.plan.study.learning) and options["seed"] is None:

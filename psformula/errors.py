@@ -48,7 +48,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def require(holds: bool, option: str, value: Any, wanted: str) -> None:
     """Refuse an option's value unless `holds`."""
     if not holds:
-        raise PsformulaError(f"The value of `{option}` cannot be used.", f"Found {value!r:.100}.", f"Give {wanted}.")
+        found = " ".join(repr(value).splitlines())
+        raise PsformulaError(f"The value of `{option}` cannot be used.", f"Found {found:.100}.", f"Give {wanted}.")
 
 
 def require_choice(option: str, value: Any, choices: Sequence[str]) -> None:

@@ -36,8 +36,13 @@ WRITTEN_OUT = Limit(
     'Mahalanobis distances, strata of a dose, g-estimation by category, inference="naive" and statsmodels results.',
 )
 CELLS = Limit(500_000_000, "design cells (rows times columns)", _SMALLER_MODEL)
+COX_CELLS = Limit(
+    100_000_000,
+    "cells (rows times columns) in a Cox model",
+    'Write its formula with fewer terms, or choose estimators="ipw", which fits none without `censoring`.',
+)
 LEVELS = Limit(50, "exposure levels", 'Merge levels, or give a dose as numbers with exposure="continuous".')
-SUBGROUPS = Limit(100, "subgroups", "Merge the values of `by` into fewer groups.")
+SUBGROUPS = Limit(100, "subgroups", 'Merge the values of `by`, or cut a number into ranges, as in by="cut(age, 3)".')
 DOSES = Limit(500, "values in `at`", "Use a coarser grid.")
 TIMES = Limit(500, "values in `times`", "Use a coarser grid, or leave `times` out of apo() for the whole curves.")
 IMPUTATIONS = Limit(500, "imputations", "A few dozen are enough.")

@@ -10,6 +10,8 @@ Code = Literal[
     "data",  # How the formulas and columns were read.
     "rows",  # Which rows were kept.
     "dropped",
+    "strata",  # How many could be made.
+    "widened",
     "refit",  # A design that could not be used as it was.
     "trimming",
     "model",

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from psformula.analysis.description import arm_outcomes
+from psformula.analysis.counts import arm_outcomes
 from psformula.analysis.findings import Findings, Row, heterogeneity_tests, tidy
 from psformula.errors import listing, require
-from psformula.estimators.base import Matcher
-from psformula.study.stages import stage_of
 
 ADDED = ("analysis", "quantity", "subgroup", "primary", "events", "p_interaction")
 
@@ -78,11 +76,6 @@ class SideBySide:
 
 
 def _events(row: Row) -> float:
-    study, outcome = row.part.study, row.part.outcome
-    if study is None or outcome is None or row.source.has_failed:
+    if row.part.study is None or row.source.has_failed:
         return np.nan
-    estimator = row.part.estimators[row.estimator]
-    if not isinstance(estimator, Matcher) and outcome.horizon is None:
-        return sum(arm.get("events", np.nan) for arm in arm_outcomes(row.part))
-    used = estimator.implied_weights(stage_of(study, outcome)) > 0 if isinstance(estimator, Matcher) else slice(None)
-    return outcome.observed(used, study.sampling.weights[0]).get("events", np.nan)
+    return sum(arm.get("events", np.nan) for arm in arm_outcomes(row.part, row.estimator))

@@ -90,20 +90,3 @@ def _extra_variables(extra: Any, scope: Scope, positions: np.ndarray) -> dict[st
         require(values.data.ndim == 1, "extra", expression.label, "terms of one column each, for a Table 1")
         variables[expression.unwrapped.column or expression.label] = values
     return variables
-
-
-def arm_outcomes(part: Part) -> list[dict[str, float]]:
-    """For each arm, its rows, then any events, then its mean, risk or rate."""
-    if part.completed:
-        by_arm = map(pd.DataFrame, zip(*map(arm_outcomes, part.completed), strict=True))
-        return [{key: round(v.mean()) if v.dtype.kind == "i" else v.mean() for key, v in arm.items()} for arm in by_arm]
-    assert part.study is not None and part.outcome is not None
-    weights = part.study.sampling.weights[0]
-    groups = zip(part.study.exposure.group_sizes, part.study.exposure.groups, strict=True)
-    return [{"rows": size} | part.outcome.observed(rows, weights) for size, rows in groups]
-
-
-def numbers_at_risk(analysis: Analysis, times: np.ndarray) -> np.ndarray:
-    """Unweighted, of shape (arms, times)."""
-    by_part = [[s.outcome.follow_up.at_risk(arm, times) for arm in s.study.exposure.arms] for _, s in analysis.stages()]
-    return np.sum(by_part, axis=0)

@@ -187,7 +187,13 @@ def tidy(findings: Findings) -> pd.DataFrame:
         if findings.scale or name not in CONTRAST_COLUMNS
     }
     by = by_column(findings.analysis)
-    return pd.DataFrame({by: [row.part.value for row in findings.rows]} | columns if by else columns)
+    if not by:
+        return pd.DataFrame(columns)
+    values, parts = [row.part.value for row in findings.rows], findings.analysis.plan.subgroup_parts
+    own = (
+        {} if parts is None else {f"by_{k}" if k in columns else k: v.to_numpy() for k, v in parts.loc[values].items()}
+    )
+    return pd.DataFrame(own | {by: values} | columns)
 
 
 @np.errstate(over="ignore")

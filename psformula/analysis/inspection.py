@@ -151,7 +151,9 @@ def scores(analysis: Analysis) -> pd.Series | pd.DataFrame:
 @over_imputations(completed.by_index)
 def weights(analysis: Analysis, choice: Any, source: Source) -> pd.Series:
     analysis = with_one_weighting(analysis, choice, source)
-    return by_row(analysis, lambda part, stage: weights_of(only(part), stage))[0].rename("weight")
+    return by_row(analysis, lambda part, stage: weights_of(only(part), stage) * stage.censoring_weights)[0].rename(
+        "weight"
+    )
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,7 @@ def balance(analysis: Analysis, extra: Any, choice: Any, source: Source, caller:
 
     def compute(part: Part, stage: Stage) -> pd.DataFrame:
         if plan.course:
-            return histories.by_time(stage, _balance_at_one_time)
+            return histories.by_time(histories.visits_with_a_choice(stage), _balance_at_one_time)
         encoder, side = stage.study.encoder, stage.study.terms
         if added is not None and scope is not None:
             encoder, side = (
@@ -263,8 +265,9 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
 
     def compute(part: Part, stage: Stage) -> pd.DataFrame:
         if course:
-            return histories.by_time(stage, lambda own, weights: of_stage(own, {"ipw": weights}), stabilised=True)
-        return of_stage(stage, _weightings(part, stage))
+            visits = histories.weighted_visits(stage, stabilised=True)
+            return histories.by_time(visits, lambda own, weights: of_stage(own, {"ipw": weights}))
+        return of_stage(stage, {k: w * stage.censoring_weights for k, w in _weightings(part, stage).items()})
 
     table = stacked(_with_weights(analysis, choice, source), compute)
     notes = [note for note in analysis.notes if note.code in ("overlap", "separation")]

@@ -38,6 +38,9 @@ def matched_request(request: Request, design: Analysis) -> Request:
         made_with = getattr(design.plan.request, name) or (name == "estimand" and design.plan.study.target.name)
         same = name != "scores" and getattr(request, name) == made_with
         require(same, name, getattr(request, name), "it before matching, to propensity(): it would change the match")
+    seed = design.plan.request.seed
+    is_same_split = not design.plan.study.learns_score or request.seed == seed
+    require(is_same_split, "seed", request.seed, f"none, or the design's, {seed}: other folds would change the match")
     request = replace(request, estimators=dict.fromkeys(asked, matcher_of(design)), matched=True)
     exposure, target = design.plan.study.exposure, design.plan.study.target
     if request.reference is None or target.focal is None:

@@ -1,21 +1,20 @@
 """A request joined to its data: the rows, the study of them all, and the outcome. Nothing is fitted yet."""
 
-import re
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from psformula.analysis import history_plan
-from psformula.data.cleaning import clean
+from psformula.analysis.subgroups import computed_subgroups
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, require
 from psformula.estimators.catalogue import Selection, select
 from psformula.formula.course import Course, is_course
-from psformula.formula.expression import Expression
 from psformula.formula.formulas import Formulas
 from psformula.formula.scope import Scope
-from psformula.formula.variables import with_gaps
 from psformula.notes import Note
 from psformula.study.contrasts import read_contrasts
 from psformula.study.exposure import read_exposure
@@ -42,6 +41,8 @@ class Plan:
     notes: list[Note]
     #: What the formulas took from the user's script.
     borrowed: Mapping[str, Any]
+    #: If `by` is a list, each subgroup's value of each of its columns.
+    subgroup_parts: pd.DataFrame | None = None
     #: The columns that were imputed by the likelihood of the exposure and the outcome.
     imputed_by_likelihood: tuple[str, ...] = ()
 
@@ -74,6 +75,7 @@ class Reading(NamedTuple):
     #: The columns that estimators match or stratify on, and the one of the learners' folds if there is one.
     grouping: list[str]
     folds: list[str]
+    subgroup_parts: pd.DataFrame | None
 
     @property
     def score_names(self) -> list[str]:
@@ -86,12 +88,7 @@ class Reading(NamedTuple):
 
     def rows(self, request: Request) -> tuple[Rows, list[Note]]:
         return read_rows(
-            self.formulas,
-            self.scope,
-            self.roles,
-            self.score_names,
-            self.grouping + self.folds,
-            request.missing == "drop",
+            self.formulas, self.scope, self.roles, self.score_names, self.grouping + self.folds, request.missing
         )
 
 
@@ -99,7 +96,7 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any], desi
     """`caller` holds the script's variables. A `design`'s own formula and subgroups keep the values that it saw."""
     scope, selection = Scope(table, caller, design.borrowed if design else None), select(request.estimators)
     with scope.as_the_design_saw_it() if design and request.by == design.request.by else nullcontext():
-        estimators, by = selection.estimators.values(), _computed_subgroups(request.by, scope)
+        estimators, (by, parts) = selection.estimators.values(), computed_subgroups(request.by, scope)
     named = {role: name for role in ROLES if (name := getattr(request, role)) is not None}
     roles = {role: by if by and role == "by" else _column(table, role, name) for role, name in named.items()}
     scores = score_columns(request.scores, scope)
@@ -115,7 +112,7 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any], desi
         formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
     grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
     scope.computed_from += map(table.name_of, getattr(request.missing, "auxiliary", ()))
-    return Reading(scope, formulas, selection, roles, scores, grouping, fold_names)
+    return Reading(scope, formulas, selection, roles, scores, grouping, fold_names, parts)
 
 
 def make_plan(request: Request, table: Table, caller: Mapping[str, Any], design: Plan | None = None) -> Plan:
@@ -144,7 +141,7 @@ def plan_of(reading: Reading, request: Request, design: Plan | None) -> Plan:
             f"The score was refitted on the {counted(len(rows))} of this analysis; its design had {design.study.n:,}."
         )
         notes.append(Note("refit", text, warn=True))
-    return Plan(request, formulas, selection, study, outcome, notes, scope.borrowed)
+    return Plan(request, formulas, selection, study, outcome, notes, scope.borrowed, reading.subgroup_parts)
 
 
 def _study_of(
@@ -175,14 +172,3 @@ def _study_of(
 def _column(table: Table, option: str, name: Any) -> str:
     require(isinstance(name, str | int) and not isinstance(name, bool), option, name, "a column name")
     return table.name_of(str(name))
-
-
-def _computed_subgroups(by: Any, scope: Scope) -> str | None:
-    """If `by` is an expression, such as ``I(age > 65)``, the name under which its values serve as a column."""
-    if not isinstance(by, str) or by in scope.table or not re.search(r"[(<>=]", by):
-        return None
-    expression = Expression.parse(by, scope)
-    values = with_gaps(expression, {name: clean(scope.raw(name), name) for name in expression.columns})
-    require(values.data.ndim == 1, "by", by, "an expression with one value for each row")
-    scope.computed_from += expression.columns
-    return scope.adopt(by, values.series().array)

@@ -17,7 +17,7 @@ from psformula.diagnostics.marks import impossible_average
 from psformula.diagnostics.residual_bias import residual_bias
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
 from psformula.errors import PsformulaError, label_of, listing
-from psformula.estimators.base import Estimator, ImpliesWeights
+from psformula.estimators.base import Estimator, ImpliesWeights, Matcher
 from psformula.estimators.catalogue import CATALOGUE, WITHOUT_A_DENSITY, version_for
 from psformula.inference.estimate import Estimate
 from psformula.inference.estimation import estimate_all
@@ -30,7 +30,11 @@ from psformula.study.sampling import child_seed
 from psformula.study.stage import Stage
 from psformula.study.stages import stage_of
 from psformula.study.study import Study
+from psformula.study.survival.outcome import Risk
 from psformula.study.trimming import trimmed
+
+#: The codes of the notes that poor overlap brings with it.
+SYMPTOMS_OF_POOR_OVERLAP = ("balance", "widened", "strata")
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,12 @@ def run(plan: Plan, design: Analysis | None = None) -> Analysis:
             return Analysis(plan, [part(0)])
         name = whole.rows.roles["by"]
         limits.SUBGROUPS.check(len(by.levels or ()), f"by={name!r}")
+        if set(plan.formulas.written_exposure.columns) == {name}:
+            raise PsformulaError(
+                f"`by` cannot be the exposure, {name}.",
+                "Within one of its values there is nobody to compare with.",
+                'For the effect among the treated, pass estimand="ATT". For the mean under each value, call apo().',
+            )
         parts = [_subgroup(partial(part, code), name, value) for code, value in enumerate(by.levels or ())]
     _require_some_subgroup(parts, name, plan.selection.named)
     return Analysis(plan, parts)
@@ -176,6 +186,10 @@ def _estimated(plan: Plan, request: Request, study: Study, outcome: Outcome) -> 
     estimators, left_out = plan.selection.applicable(full, for_intervals=True)
     if request.matched and outcome.seen is not None:  # Often only the matched were followed up.
         outcome.sought = 1.0 * (next(iter(estimators.values())).implied_weights(full) > 0)[None]  # type: ignore[attr-defined]
+    matchers = [estimator for estimator in estimators.values() if isinstance(estimator, Matcher)]
+    if isinstance(outcome, Risk) and not outcome.horizons and plan.selection.named and matchers:
+        outcome = outcome.as_far_as(study, [matcher.implied_weights(full) > 0 for matcher in matchers])
+        full = stage_of(study, outcome)
     supports, screened = [estimator.support for estimator in estimators.values()], Screen()
     with trace(study.sampling.weights) as weights:
         stage = full.under(weights, score_known=request.inference == "naive")
@@ -217,10 +231,17 @@ def _annotate(at_times: list[tuple[Stage, Estimate]], estimator: Estimator, requ
     found = [(stage, estimate) for stage, estimate in at_times if not estimate.has_failed]
     remarks = [*unused_by(estimator, found[0][0], request), *comparison_notes(found[0][0], estimator)] if found else []
     for stage, estimate in found:
-        estimate.notes += [mark.note for mark in screened.marks if mark.falls_on(estimator, estimate.estimand)]
-        if estimator.support.averages and stage.outcome.has_averages:
-            estimate.notes += impossible_average(stage, estimate.means)
-        estimate.notes += [*residual_bias(stage, estimator, estimate), *remarks]
+        marks = [mark.note for mark in screened.marks if mark.falls_on(estimator, estimate.estimand)]
+        if marks and screened.has_poor_overlap:  # That explains whatever else is amiss, so it is said alone.
+            estimate.notes = [
+                *marks,
+                *(n for n in [*estimate.notes, *remarks] if n.code not in SYMPTOMS_OF_POOR_OVERLAP),
+            ]
+        else:
+            estimate.notes += marks
+            if estimator.support.averages and stage.outcome.has_averages:
+                estimate.notes += impossible_average(stage, estimate.means)
+            estimate.notes += [*residual_bias(stage, estimator, estimate), *remarks]
         if request.trim is not None:
             estimate.estimand += " (trimmed)"
         if request.learners and request.learners.clip and estimator.uses_score:

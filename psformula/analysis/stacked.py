@@ -17,7 +17,7 @@ _MAY_NUMBER_THEM = re.compile(r"_?imp(?:utation)?(?:[_.]?(?:id|n|no|num|number))
 def require_not_stacked(table: Table, by: object) -> None:
     """Analysing each alone, `by` their number, is allowed."""
     levels = {str(name): table.index.get_level_values(k) for k, name in enumerate(table.index.names)}
-    for name in (name for name in [*table.names, *levels] if name != by):
+    for name in (name for name in [*table.names, *levels] if name not in (by if isinstance(by, tuple) else [by])):
         is_known = bool(_NUMBERS_THEM.fullmatch(name))
         if is_known or _MAY_NUMBER_THEM.fullmatch(name):
             numbers = pd.factorize((table.column(name) if name in table else levels[name]).astype(str))[0]

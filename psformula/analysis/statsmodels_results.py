@@ -1,6 +1,6 @@
 """statsmodels' results, made to predict from a frame of raw columns as if they had been fitted from a formula."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,22 +15,40 @@ from psformula.formula.columns import Column
 from psformula.formula.expression import Expression
 from psformula.formula.tree import EXPOSURE, States
 from psformula.formula.variables import Variable, evaluate
+from psformula.study.gaps.indicators import indicator_of
 
 
 class RawColumns:
     """Makes a model's columns for new rows, with the knots and levels of the observed ones."""
 
     def __init__(
-        self, columns: Sequence[Column], offsets: Sequence[Variable], exposure: Expression, states: States
+        self,
+        columns: Sequence[Column],
+        offsets: Sequence[Variable],
+        exposure: Expression,
+        states: States,
+        fills: Mapping[str, Any],
     ) -> None:
+        """`fills` has the value that stands in the gaps of each column that has an indicator."""
+        self.fills = fills
         self.columns, self.offsets, self.exposure, self.states = columns, offsets, exposure, states
         self.variables = list(dict.fromkeys([*(part.variable for c in columns for part in c.parts), *offsets]))
         self.expressions = [variable.expression for variable in self.variables]
         self.expressions += [exposure] * any(variable.uses_exposure for variable in self.variables)
 
+    def _with_indicators(self, table: Table) -> Table:
+        added = {}
+        for name in filter(table.__contains__, self.fills):
+            gaps = clean(column := table.column(name), name).gaps()
+            added[indicator_of(name)] = 1 * gaps
+            added[table.labels[table.names.index(name)]] = (
+                column.astype(object).mask(gaps, self.fills[name]).infer_objects()
+            )
+        return Table(table.frame.assign(**added)) if added else table
+
     def __call__(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
         """The design, with NaN in rows that have gaps, and the offset. A frame of design columns is taken by name."""
-        table, names = Table(frame), [column.name for column in self.columns]
+        table, names = self._with_indicators(Table(frame)), [column.name for column in self.columns]
         needed = [name for expression in self.expressions for name in expression.columns]
         if set(names) <= set(frame.columns) and not all(name in table for name in needed):
             return frame[names], None

@@ -15,6 +15,7 @@ from psformula.formula.expression import Expression
 from psformula.formula.tree import States
 from psformula.formula.variables import left_side
 from psformula.numerics.stacks import written_out
+from psformula.study.gaps.indicators import middle_row
 from psformula.study.regressors import Regressors
 from psformula.study.scores import Linearisation
 from psformula.study.stage import Stage
@@ -84,7 +85,12 @@ def _finished(
     states: States = {}
     left_side(plan.formulas.exposure, plan.study.rows.columns, states)
     variables = list(map(study.encoder.variable, offsets))
-    results.encoder = RawColumns(regressors.kept_columns, variables, plan.formulas.exposure, states)
+    fills = {
+        name: plan.table.column(name).iloc[middle_row(values)]
+        for name, values in study.rows.unfilled.items()
+        if name in plan.table
+    }
+    results.encoder = RawColumns(regressors.kept_columns, variables, plan.formulas.exposure, states, fills)
     if not study.sampling.is_simple:
         columns = regressors.observed.columns()
         scores = np.concatenate([columns * residual for residual in residuals * study.sampling.weights])

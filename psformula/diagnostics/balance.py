@@ -98,6 +98,10 @@ def balance_table(
     return table
 
 
+def _before(study: Study) -> str:
+    return "survey-weighted" if study.sampling.weighted else "unweighted"
+
+
 class _Differences:
     """Under each of the `sets` of weights, the first being none, and `among` the rows that have a value."""
 
@@ -117,8 +121,8 @@ class _Differences:
         if study.target.overlap:
             return "the whole sample's SD under the overlap weights"
         if study.target.focal is None:
-            return "the pooled unweighted SD (root of the mean of the arms' variances)"
-        return f"the unweighted SD where {study.exposure.describe(study.target.focal)}"
+            return f"the pooled {_before(study)} SD (root of the mean of the arms' variances)"
+        return f"the {_before(study)} SD where {study.exposure.describe(study.target.focal)}"
 
     @staticmethod
     def gaps(study: Study, weights: np.ndarray, mix: np.ndarray) -> np.ndarray:
@@ -203,7 +207,7 @@ class _Correlations:
 
     @staticmethod
     def denominator(study: Study) -> str:
-        return "weighted covariance over the unweighted SDs"
+        return f"weighted covariance over the {_before(study)} SDs"
 
     @staticmethod
     def gaps(study: Study, weights: np.ndarray, mix: np.ndarray) -> np.ndarray:

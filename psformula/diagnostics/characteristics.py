@@ -50,7 +50,8 @@ def characteristics(
                 for c, category in shown.items():
                     line = {"sample": sample, "variable": name, "category": category, "level": level, "n": n}
                     if covariate.categories:
-                        line |= {"count": means[s, a, c] * (n - missing), "percent": 100 * means[s, a, c]}
+                        count = int((used & known[arm] & (covariate.data[arm] == c)).sum())
+                        line |= {"count": count, "percent": 100 * means[s, a, c]}
                     else:
                         line |= {"mean": means[s, a, c], "sd": np.sqrt(variances[s, a, c])}
                     if name in medians and not covariate.categories:

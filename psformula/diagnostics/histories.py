@@ -1,6 +1,6 @@
 """Overlap and balance for an exposure at several times."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,18 @@ def weighted_visits(stage: Any, stabilised: bool = False) -> Iterator[tuple[Stag
         yield stage.visits[time], visit(stage, time).own(weights * stayed)[0]
 
 
-def by_time(stage: Any, table: Callable[[Stage, np.ndarray], pd.DataFrame], stabilised: bool = False) -> pd.DataFrame:
+def visits_with_a_choice(stage: Any) -> Iterator[tuple[Stage, np.ndarray]]:
+    """For balance. Rows whose exposure is settled by their past, as when nobody stops, have no counterparts."""
+    for own, weights in weighted_visits(stage):
+        no_chance = own.score.no_chance
+        yield own, weights if no_chance is None else weights * ~no_chance.any(axis=0)[0]
+
+
+def by_time(
+    visits: Iterable[tuple[Stage, np.ndarray]], table: Callable[[Stage, np.ndarray], pd.DataFrame]
+) -> pd.DataFrame:
     tables = []
-    for time, (own, weights) in enumerate(weighted_visits(stage, stabilised), start=1):
+    for time, (own, weights) in enumerate(visits, start=1):
         tables.append(table(own, weights))
         tables[-1].insert(0, "exposure", own.study.exposure.label)
         tables[-1].insert(0, "time", time)

@@ -10,6 +10,7 @@ from psformula.estimators.base import Estimator
 from psformula.models.scores import effective_size
 from psformula.notes import Note
 from psformula.numerics.autodiff import raw
+from psformula.study.learning.options import is_auto, name_of
 from psformula.study.scores import DoseScore, LevelScore, Score
 from psformula.study.stage import Stage
 
@@ -108,7 +109,12 @@ def _miscalibration(
         "Supply calibrated scores that were predicted for held-out rows, or let the formula fit them",
     )
     if stage.study.learns_score:
-        source, remedy = "learned", 'Wrap the learner in CalibratedClassifierCV, or use "auto"'
+        learner = stage.study.learning.learners.score  # type: ignore[union-attr]
+        is_calibrated = is_auto(learner) or name_of(learner) == "CalibratedClassifierCV"
+        source = "learned"
+        remedy = (
+            "Let the formula fit them" if is_calibrated else 'Wrap the learner in CalibratedClassifierCV, or use "auto"'
+        )
     text = f"The {source} scores cannot be trusted, nor any overlap that they show: they {cause}. {remedy}."
     return [Mark(Note("mark", text, warn=True), lambda estimator: estimator.uses_score)]
 

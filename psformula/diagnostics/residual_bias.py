@@ -60,6 +60,6 @@ def _curvature(stage: Stage, estimator: ScoreAdjusted, estimate: Estimate) -> li
         return []
     text = (
         "It cannot be trusted: the matched arms differ in their scores, and the outcome is not straight in the score's "
-        "logit. Match with replacement, or within a caliper."
+        "logit. Match with replacement, or within a narrow caliper."
     )
     return [Note("mark", text)] * is_material(shift, estimate)

@@ -33,20 +33,25 @@ class Screen(NamedTuple):
     notes: tuple[Note, ...] = ()
     marks: tuple[Mark, ...] = ()
 
+    @property
+    def has_poor_overlap(self) -> bool:
+        return any(note.code == "overlap" for note in self.notes)
+
 
 @singledispatch
 def screen(stage: Stage, weighs: bool) -> Screen:
     """Refuse data without overlap. `weighs` says that some row divides by the score."""
     separation = check_positivity(stage.score, stage.study) if weighs or not stage.study.learns_score else []
     found = _overlap(stage.score, stage, weighs)
-    balance = balance_note(stage, raw(stage.followed(stage.balancing))[0], "weighting") if weighs else []
-    return Screen((*separation, *found.notes, *balance), (*found.marks, *score_marks(stage.score, stage)))
+    is_checked = weighs and not found.marks  # Under poor overlap no further term would mend the balance.
+    balance = balance_note(stage, raw(stage.followed(stage.balancing))[0], "weighting") if is_checked else []
+    return Screen((*found.notes, *separation, *balance), (*found.marks, *score_marks(stage.score, stage)))
 
 
 @screen.register
 def _(stage: HistoryStage, weighs: bool) -> Screen:
     histories.require_positivity(stage)
-    visits = histories.weighted_visits(stage.full)
+    visits = histories.visits_with_a_choice(stage.full)
     notes = [
         note
         for own, weights in visits
@@ -56,7 +61,7 @@ def _(stage: HistoryStage, weighs: bool) -> Screen:
         return Screen(tuple(notes))
     text = f"The weights explode over the times: {found}. The rows that use them cannot be trusted. See overlap()."
     mark = Mark(_untrusted("fewer times, commoner histories, or regression"), lambda estimator: estimator.uses_score)
-    return Screen((Note("overlap", text, True), *notes), (mark,))
+    return Screen((Note("overlap", text, True),), (mark,))
 
 
 def _needed(rows: int) -> float:
@@ -65,7 +70,7 @@ def _needed(rows: int) -> float:
 
 
 def _untrusted(instead: str) -> Note:
-    return Note("mark", f"Poor overlap: this estimate and its interval cannot be trusted. Prefer {instead}.")
+    return Note("mark", f"Poor overlap: it cannot be trusted. Prefer {instead}.")
 
 
 @singledispatch
@@ -76,15 +81,15 @@ def _overlap(score: Score, stage: Stage, weighs: bool) -> Screen:
 
 @_overlap.register
 def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
-    case, effective = stage.study.sampling.weights[0], effective_size(raw(stage.followed(stage.balanced_weights))[0])
+    case = stage.study.sampling.weights[0]
     explained = max(1 - raw(score.conditional.variance).item() / np.cov(score.doses, aweights=case, ddof=0), 0)
     # The normal model's E[w²] is (1 - R²) / sqrt(1 - 4R²), and infinite from R² = 1/4.
     expected = effective_size(case) * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
     if expected >= _needed(stage.study.n):
         return Screen()
     text = (
-        f"Poor overlap: the covariates largely determine the dose. The weights leave an effective sample size of "
-        f"{effective:,.0f} from {counted(stage.study.n)}, and the weighting rows cannot be trusted. Prefer "
+        f"Poor overlap: the covariates explain {explained:.0%} of the dose's variance. The weights have an expected "
+        f"effective size of {expected:,.0f} of {stage.study.n:,}, so the weighting rows cannot be trusted. Prefer "
         "ps_regression or g_estimation."
     )
     mark = Mark(_untrusted("ps_regression or g_estimation"), lambda estimator: estimator.support.weighting is not None)
@@ -93,31 +98,34 @@ def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
 
 @_overlap.register
 def _(score: LevelScore, stage: Stage, weighs: bool) -> Screen:
-    exposure, combined = score.exposure, raw(stage.followed(stage.balanced_weights))[0]
-    effective = np.array([effective_size(combined[arm]) for arm in exposure.arms])
-    by_arm = (
-        f"{effective[k]:,.0f} of {rows:,} at {exposure.describe(k)}" for k, rows in enumerate(exposure.counts[:6])
-    )
-    sizes = f"Effective sample sizes after weighting: {'; '.join(by_arm)}."
+    exposure = score.exposure
     if score.target.overlap:  # Its weights are bounded, but it may describe only a few rows.
+        combined = raw(stage.followed(stage.balanced_weights))[0]
+        effective = np.array([effective_size(combined[arm]) for arm in exposure.arms])
+        least = int(effective.argmin())
+        size = f"{effective[least]:,.0f} of {exposure.counts[least]:,}"
+        sizes = f"Where {exposure.describe(least)}, the weights have an effective size of {size}."
         few = bool(effective.min() < LEAST_ATO_SHARE * exposure.counts.min())
         return Screen((Note("overlap", f"Poor overlap: the ATO describes few of the rows. {sizes}", True),) * few)
-    shares = _shares_of_needed(score, stage, score.target.focal)
-    if shares.min() >= 1:
+    expected, needed = _effective_sizes(score, stage, score.target.focal)
+    if (expected >= needed).all():
         return Screen()
     choices = exposure.focal_choices().items()
-    sound = [choice for choice, focal in choices if _shares_of_needed(score, stage, focal).min() >= 1]
+    sound = [choice for choice, focal in choices if np.greater_equal(*_effective_sizes(score, stage, focal)).all()]
     instead = " or ".join([*sound, 'estimand="ATO"'])
+    worst, trim = int((expected / needed).argmin()), 'trim="crump"' if stage.study.trimming is None else "trimming more"
     text = (
-        f"Poor overlap: some rows have almost no chance of {exposure.describe(int(shares.argmin()))}. {sizes} Even the "
-        f'doubly robust rows then lean on their outcome model. Try {instead} or trim="crump", and see overlap().'
+        f"Poor overlap: some rows have almost no chance of {exposure.describe(worst)}. That arm's weights have an "
+        f"expected effective size of {expected[worst]:,.0f} of {exposure.counts[worst]:,}, where it needs "
+        f"{np.ceil(needed[worst]):,.0f}. Even the doubly robust rows then lean on their outcome model. Try {instead} "
+        f"or {trim}, and see overlap()."
     )
     mark = Mark(_untrusted(instead), lambda estimator: estimator.support.adjusts, spares_ato=True)
     return Screen((Note("overlap", text, True),), (mark,))
 
 
-def _shares_of_needed(score: LevelScore, stage: Stage, focal: int | None) -> np.ndarray:
-    """Each arm's expected effective size, over what it needs, if the population is `focal`'s arm or all rows."""
+def _effective_sizes(score: LevelScore, stage: Stage, focal: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each arm's expected effective size, and what it needs, if the population is `focal`'s arm or all rows."""
     counts, chances = score.exposure.counts, [raw(p)[0] for p in score.probabilities]
     tilted = stage.study.sampling.weights[0] * (1 if focal is None else chances[focal])
     if stage.outcome is not None and stage.outcome.seen is not None:
@@ -130,7 +138,7 @@ def _shares_of_needed(score: LevelScore, stage: Stage, focal: int | None) -> np.
         ]
     squares, population = tilted * tilted, stage.study.n if focal is None else counts[focal]
     expected = np.array([tilted.sum() ** 2 / (squares / chance).sum() for chance in chances])
-    return expected / [_needed(min(rows, population)) for rows in counts]
+    return expected, np.array([_needed(min(rows, population)) for rows in counts])
 
 
 def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]:

@@ -167,7 +167,9 @@ class Selection(NamedTuple):
                     f"{obstacle[0].upper()}{obstacle[1:]}.",
                     "Change the request, or leave `estimators` out to get those that apply.",
                 )
-            elif isinstance(stage.study.exposure, version.support.exposures):
+            elif isinstance(stage.study.exposure, version.support.exposures) and isinstance(
+                stage.outcome, version.support.outcomes
+            ):
                 left_out.setdefault(obstacle, []).append(label)
         return kept, [
             Note("unused", f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are each'} left out: {obstacle}.")

@@ -9,7 +9,7 @@ from psformula.formula.expression import Expression
 from psformula.formula.scope import Scope
 from psformula.formula.syntax import RightSide, parse_right_side, split_sides
 from psformula.formula.tokens import outside_brackets, tokenize, without_comments
-from psformula.formula.tree import EXPOSURE, Call, Input
+from psformula.formula.tree import EXPOSURE, Call, Constant, Input
 
 
 class Surv(NamedTuple):
@@ -25,11 +25,15 @@ class Surv(NamedTuple):
         if not (isinstance(call, Call) and call.is_r("Surv")):
             return None
         named, unnamed = dict(call.options), list(call.arguments)
-        names = ("time", "time2", "event")
+        names, kind = ("time", "time2", "event"), named.pop("type", None)
         nodes = [named.pop(name) if name in named else unnamed.pop(0) for name in names if name in named or unnamed]
         parts = [Expression(node.name if isinstance(node, Input) else node.text, node) for node in nodes]
         valid = parts and not (named or unnamed) and all(part.columns for part in parts)
         require(bool(valid), "Surv", response.label, "columns, as Surv(time, status) or Surv(start, stop, status)")
+        kinds = ("counting", "mstate") if len(parts) == 3 else ("right", "mstate")
+        is_known = kind is None or (isinstance(kind, Constant) and kind.value in kinds)
+        wanted = f'type="{kinds[0]}" with these arguments, or none. Left and interval censoring are not supported'
+        require(is_known, "Surv", response.label, wanted)
         start, stop, status = [None, *parts, None][:3] if len(parts) < 3 else parts
         return cls(start, stop, status)  # type: ignore[arg-type]
 

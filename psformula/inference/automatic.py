@@ -12,8 +12,7 @@ from psformula.numerics.autodiff import Traced, raw
 from psformula.study.exposure import Shift
 from psformula.study.stage import Stage
 
-FEWEST_ROWS, ROWS_PER_COEFFICIENT, ROWS_PER_STRATUM, EVENTS_PER_COEFFICIENT = 100, 15, 5, 5
-FEWEST_DF = 100
+FEWEST_ROWS, ROWS_PER_COEFFICIENT, ROWS_PER_STRATUM, FEWEST_DF = 100, 15, 5, 100
 #: Cochran's (1977) rule for a normal interval: rows above 25 times the squared skewness.
 FEWEST_EVENTS = 25
 #: Past this correlation of two means, their shared covariates carry the variance, and not their events.
@@ -23,12 +22,6 @@ MOST_CORRELATION = 0.75
 def _is_under(count: float, needed: float) -> bool:
     """A count from weighted sums can miss a whole number by rounding alone."""
     return bool(count < needed * (1 - 1e-9))
-
-
-def df_shown(influence: np.ndarray) -> float:
-    """Satterthwaite's. The 3 is the fourth moment of a normal variable."""
-    squares = np.square(influence / np.abs(influence).max())
-    return 3 * squares.sum() ** 2 / (squares @ squares)
 
 
 class Automatic:
@@ -58,10 +51,6 @@ class Automatic:
                 )
             self._information[key] = Information(stage, raw(weights)[0], groups)
         return self._information[key]
-
-    def df(self, estimator: Estimator, shown: np.ndarray) -> np.ndarray:
-        """The fewer of those that the design promises, and of those `shown` by the influence values."""
-        return self.design_df(estimator) if self.lacks_events(estimator) else np.fmin(self.design_df(estimator), shown)
 
     @cached_property
     def survey_df(self) -> int | None:
@@ -93,11 +82,7 @@ class Automatic:
             return True
         if self.survey_df is not None:
             return False
-        if _is_under(self.design_df(estimator).min(), FEWEST_DF) or self.lacks_events(estimator):
-            return True
-        return self.stage.outcome.counts_events and _is_under(
-            information.event_counts.sum(), EVENTS_PER_COEFFICIENT * outcome
-        )
+        return _is_under(self.design_df(estimator).min(), FEWEST_DF) or self.lacks_events(estimator)
 
     def _coefficients(self, estimator: Estimator) -> tuple[int, int]:
         """Those of its score and of its outcome model."""

@@ -9,7 +9,7 @@ import numpy as np
 from psformula import limits
 from psformula.errors import PsformulaError
 from psformula.estimators.base import BOOTSTRAPS, Asked, Conventional, Estimator, Matcher, OwnVariance
-from psformula.inference.automatic import Automatic, df_shown
+from psformula.inference.automatic import Automatic
 from psformula.inference.estimate import Estimate
 from psformula.inference.matched import in_matched_sample
 from psformula.inference.resampling import Replicates
@@ -116,10 +116,10 @@ def _estimate(
     if estimate is None:
         thin = auto and kind == "sandwich" and automatic.is_thin(estimator)
         kind, traced = ("bell_mccaffrey", automatic.corrected) if thin else (kind, stage)
-        summary: Any = df_shown if thin else replicates(kind).by_group if kind == "jackknife" else len
+        summary: Any = replicates(kind).by_group if kind == "jackknife" else len
         estimate, kept = sandwich(estimator, traced, kind, auto and automatic.lacks_events(estimator), summary)
         estimate.draws_to_first_order = estimate.values - kept.T if kind == "jackknife" else None
-        estimate.df = survey_df or (automatic.df(estimator, kept) if thin else None)
+        estimate.df = survey_df or (automatic.design_df(estimator) if thin else None)
         if kind not in RESAMPLING and not np.isfinite(estimate.errors).all():
             estimate.notes.append(Note("interval", "No interval: the variance is not finite."))
     remarks = estimator.remarks(stage)

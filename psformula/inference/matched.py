@@ -12,7 +12,10 @@ from psformula.study.stage import Stage
 
 _BY_ROWS = "the sandwich variance in the matched sample, with the HC3 correction (MacKinnon and White 1985)"
 _BY_DESIGN = "the survey's sandwich variance in the matched sample"
-_BY_SETS = "the sandwich variance in the matched sample, clustered by matched set (Abadie and Spiess 2022)"
+_BY_SETS = (
+    "the sandwich variance in the matched sample, clustered by matched set (as proposed for least squares after "
+    "matching without replacement by Abadie and Spiess 2022)"
+)
 _BOTH_WAYS = f"{_BY_SETS} and by cluster (Cameron, Gelbach and Miller 2011)"
 
 

@@ -56,7 +56,7 @@ def widen(stage: Stage, estimates: Sequence[tuple[Estimator, Estimate]]) -> None
                 estimate.widened, estimate.errors = True, np.sqrt(variances + missed)
                 if estimate.covariance is not None:
                     estimate.covariance = estimate.covariance * (1 + missed / variances).max()
-                estimate.notes.append(Note("interval", WIDENED))
+                estimate.notes.append(Note("widened", WIDENED))
 
 
 class Assignments:

@@ -5,6 +5,7 @@ choice among them follows neither rounding error nor the order of the data.
 """
 
 from collections.abc import Iterator
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import scipy
@@ -17,6 +18,7 @@ from psformula.numerics.walks import Links
 
 #: A grid has 2 to this power of steps, or fewer where sums of so many rows would overflow.
 LINE_BITS, SPACE_BITS = 40, 34
+QUICK_CELLS = 1_000_000
 
 
 def _in_order(space: Space, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -60,7 +62,14 @@ def _distances(
 def _most_saving(costs: np.ndarray) -> Links:
     """Disjoint pairs of least total cost, among those whose cost is negative."""
     np.minimum(costs, 0, out=costs)
-    first, second = scipy.optimize.linear_sum_assignment(costs)
+    if costs.size < QUICK_CELLS:
+        first, second = scipy.optimize.linear_sum_assignment(costs)
+    else:  # The solver ignores Ctrl-C, but waiting for another thread does not.
+        with ThreadPool(1) as pool:
+            solving = pool.apply_async(scipy.optimize.linear_sum_assignment, [costs])
+            while not solving.ready():
+                solving.wait(0.1)
+            first, second = solving.get()
     return first[worthwhile := costs[first, second] < 0], second[worthwhile]
 
 

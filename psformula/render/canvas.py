@@ -13,7 +13,7 @@ MARKERS = "osD^vP<>X*hp"
 LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 # Okabe and Ito's colours; markers and line styles carry the same distinctions.
 COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-#: matplotlib's own font of placeholders. Named, it stands in without a warning for each character.
+#: From 3.11, matplotlib's own font of placeholders. Named, it stands in without a warning for each character.
 LAST_RESORT = "Last Resort High-Efficiency"
 
 
@@ -72,15 +72,16 @@ def with_fonts(draw: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(draw)
     def drawn(*arguments: Any) -> Any:
-        from matplotlib.font_manager import findfont
+        from matplotlib.font_manager import findfont, fontManager
         from matplotlib.text import Text
 
         ax, lacking = draw(*arguments), list[str]()
+        boxes = {LAST_RESORT} & set(fontManager.get_font_names())
         for text in (text for text in ax.figure.findobj(Text) if not text.get_text().isascii()):
             own = findfont(text.get_fontproperties())
             families = {sign: _family_with(sign) for sign in text.get_text() if sign != "\n" and not _has(own, sign)}
             lacking += [sign for sign, family in families.items() if family is None]
-            text.set_fontfamily([*text.get_fontfamily(), *dict.fromkeys(filter(None, families.values())), LAST_RESORT])
+            text.set_fontfamily([*text.get_fontfamily(), *dict.fromkeys(filter(None, families.values())), *boxes])
         if lacking:
             signs = listing(dict.fromkeys(lacking), quote=False)
             message = (

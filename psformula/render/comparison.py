@@ -128,10 +128,12 @@ def _in_rows(shown: Layout) -> Document:
 
 
 def _in_columns(shown: Layout) -> Document:
-    by_column: dict[str, dict[str, Line]] = {}
+    by_column: dict[tuple[str, str, str], dict[str, Line]] = {}
     for line in shown.lines:
         heading = "\n".join(filter(None, [shown.labels(line.analysis), shown.subgroup(line)]))
-        by_column.setdefault(heading, {})[f"{line.row.estimator} {line.row.comparison_text}"] = line
+        by_column.setdefault((line.analysis, line.row.where, heading), {})[
+            f"{line.row.estimator} {line.row.comparison_text}"
+        ] = line
     several = max(map(len, by_column.values())) > 1
     in_names = ("contrast", "time", "estimator") if several else ()
     rows = []
@@ -147,7 +149,7 @@ def _in_columns(shown: Layout) -> Document:
 
     rows += [summary(key.capitalize(), shown.facets[key]) for key in shown.varying if key not in (*in_names, "level")]
     rows.append(summary("N", lambda line: f"{line.row.n:,}"))
-    headers = ["", *(f"({number})\n{heading}" for number, heading in enumerate(by_column, start=1))]
+    headers = ["", *(f"({number})\n{heading}" for number, (*_, heading) in enumerate(by_column, start=1))]
     of_logs = ", of the logarithm for a ratio" * any(line.findings.is_ratio for line in shown.lines)
     notes = [f"Standard errors are in parentheses{of_logs}.", *shown.notes()]
     return Document(shown.title, grids=[Grid("", headers, rows, "l" + "r" * len(by_column))], notes=notes)

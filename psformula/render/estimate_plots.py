@@ -162,5 +162,10 @@ def simulation(table: pd.DataFrame, measure: str, ideal: float, ax: Any) -> Any:
     """`table` has name, series, the measure and its Monte Carlo error."""
     margin = 1.96 * table[f"{measure}_mcse"]
     limits = {"estimate": table[measure], "conf_low": table[measure] - margin, "conf_high": table[measure] + margin}
+    if measure == "coverage":  # Wilson's limits have a width even where every interval covered.
+        from statsmodels.stats.proportion import proportion_confint
+
+        low, high = proportion_confint(table[measure] * table["replicates"], table["replicates"], method="wilson")
+        limits |= {"conf_low": np.minimum(low, table[measure]), "conf_high": np.maximum(high, table[measure])}
     label = {"sd": "Standard deviation", "rmse": "RMSE"}.get(measure, measure.capitalize())
     return forest(table.assign(**limits), f"{label}, with its 95% Monte Carlo interval", ideal, ax)

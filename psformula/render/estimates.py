@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from psformula.analysis.description import arm_outcomes
+from psformula.analysis.counts import arm_outcomes, is_matched
 from psformula.analysis.findings import Findings, Row, draws, heterogeneity_tests
 from psformula.analysis.learned import losses
 from psformula.errors import PsformulaError, label_of, require
@@ -21,7 +21,8 @@ MOST_TIMES_IN_A_FOREST = 4
 def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document:
     plan, table = findings.analysis.plan, EstimatesTable(findings, labels, width)
     grids = [*arms_grid(findings, labels), *table.grids()]
-    notes = [*table.footnotes, *map(str, findings.analysis.notes)]
+    first = [note for note in findings.analysis.notes if note.code == "overlap"]
+    notes = [*map(str, first), *table.footnotes, *(str(note) for note in findings.analysis.notes if note not in first)]
     if findings.analysis.completed:
         notes.append(
             "FMI, the fraction of missing information, is the share of a row's variance that is due to the gaps."
@@ -49,7 +50,7 @@ def arms_grid(findings: Findings, labels: Labels) -> list[Grid]:
     analysis, rows, headers, when = findings.analysis, [], [], ""
     number, names = effect_format(findings.rows), arm_names(analysis, labels)
     for part, _ in analysis.stages() if names else ():
-        observed, estimate = arm_outcomes(part), part.estimates[analysis.primary]
+        observed, estimate = arm_outcomes(part, analysis.primary), part.estimates[analysis.primary]
         for arm in observed if analysis.plan.course else ():  # A history's followers all have the outcome.
             arm.pop("missing", None)
         adjusted = findings.scale and not estimate.has_failed and part.gives_averages(analysis.primary)
@@ -60,11 +61,13 @@ def arms_grid(findings: Findings, labels: Labels) -> list[Grid]:
             cells = [f"{value:,}" if isinstance(value, int) else number(value) for value in arm.values()]
             rows.append([name, *cells, number(estimate.means[k]) if adjusted else ""])
         headers, when = list(observed[0]), next(row.when for row in findings.rows[::-1] if row.part.study is part.study)
+    if analysis.plan.study.sampling.weighted:
+        headers = [f"weighted {header}" if header in ("mean", "risk", "rate") else header for header in headers]
     headers = ["arm", *headers, f"adjusted ({labels(analysis.primary)})"]
     shown = len(headers) - (not any(row[-1] for row in rows if len(row) > 1))
-    return [
-        Grid(when.replace("at", "By time"), headers[:shown], [row[:shown] for row in rows], "l" + "r" * (shown - 1))
-    ] * bool(rows)
+    matched = "among the matched rows" * any(is_matched(part, analysis.primary) for part, _ in analysis.stages())
+    caption = ", ".join(filter(None, [when.replace("at", "by time"), matched])).capitalize()
+    return [Grid(caption, headers[:shown], [row[:shown] for row in rows], "l" + "r" * (shown - 1))] * bool(rows)
 
 
 def plot(findings: Findings, labels: Labels, ax: Any, estimators: str | Sequence[str] | None = None) -> Any:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from psformula.analysis.counts import exclusions, rows_used
 from psformula.analysis.findings import Findings
 from psformula.analysis.run import Analysis
 from psformula.estimators.base import BOOTSTRAPS
@@ -34,8 +35,13 @@ def estimand_text(analysis: Analysis, labels: Labels) -> str:
     population = "all rows" if target.focal is None else f"the rows with {arm_names(analysis, labels)[target.focal]}"
     if target.overlap:
         population = "the overlap population, those who could well have had any exposure"
-    if (rows := analysis.plan.study.rows).gaps:
-        population = population.replace("all rows", "the rows") + f", among the {len(rows):,} with complete data"
+    if causes := exclusions(analysis):
+        rows = analysis.plan.study.rows
+        has_filled_gaps = analysis.completed or rows.unfilled or analysis.plan.request.censoring is not None
+        kept = (
+            "with complete data" if list(causes) == ["had a missing value"] and not has_filled_gaps else "that are left"
+        )
+        population = population.replace("all rows", "the rows") + f", among the {analysis.n:,} {kept}"
     return f"{target.name}, averaged over {population}"
 
 
@@ -50,6 +56,8 @@ def sample_header(analysis: Analysis, labels: Labels, with_arms: bool = True) ->
     used = f"{analysis.n:,} used, {len(study.rows.table.index) - analysis.n:,} dropped"
     used += f" (missing {gaps_text(study.rows.gaps)})" * bool(study.rows.gaps)
     arms = ", ".join(f"{count:,} with {arm}" for arm, count in arm_counts(analysis, labels)) * with_arms
+    if not with_arms and 0 < (matched := rows_used(analysis, analysis.primary)) < analysis.n:
+        arms = f"{analysis.primary} rests on {matched:,} of them"
     header = [("Rows", "; ".join(filter(None, [used, arms]))), ("Estimand", estimand_text(analysis, labels))]
     if study.sampling.weighted:
         header.append(("Weights", f"sampling weights {study.rows.roles['weights']}"))

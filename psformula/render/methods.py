@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from math import isnan
+from typing import Any
 
 import numpy as np
 
+from psformula.analysis.counts import exclusions, rows_used, rows_used_by_arm
 from psformula.analysis.findings import Findings
 from psformula.analysis.plan import Plan
 from psformula.analysis.run import Analysis
 from psformula.errors import counted
 from psformula.estimators.base import Estimator
+from psformula.estimators.matching.pairs import Pairs
+from psformula.estimators.matching.sample import InMatchedSample
 from psformula.inference.estimate import Estimate
 from psformula.render.header import (
     arm_counts,
@@ -27,9 +31,10 @@ from psformula.study.learning.options import name_of
 
 _INTERVALS = {
     "sandwich": "the sandwich variance of the stacked equations of all models (Stefanski and Boos 2002)",
-    "bell_mccaffrey": "the stacked sandwich with a correction for leverage, and Student's t (Bell and McCaffrey 2002)",
-    "mover": "Jeffreys limits for each mean at its effective sample size (Korn and Graubard 1998), combined by the "
-    "method of variance estimates recovery (Zou and Donner 2008)",
+    "bell_mccaffrey": "the stacked sandwich with a correction for leverage, and Student's t (psformula's own extension "
+    "to several models of Bell and McCaffrey 2002)",
+    "mover": "Jeffreys limits for each mean, at an effective sample size (psformula's own variant of Korn and "
+    "Graubard 1998), combined by the method of variance estimates recovery (Zou and Donner 2008)",
     "jackknife": "the jackknife, with every parametric model refitted",
     "bootstrap": "percentiles of {draws} bootstrap replicates, with every parametric model refitted (Efron 1979)",
     "bayesian_bootstrap": "percentiles of {draws} Bayesian bootstrap replicates (Rubin 1981)",
@@ -74,28 +79,13 @@ def references(methods: str) -> list[str]:
     return [f"{short[:-5]} ({short[-4:]}). {rest}" for short, rest in REFERENCES.items() if short in methods]
 
 
-def exclusions(analysis: Analysis) -> dict[str, int]:
-    """The rows that were left out before any estimator saw them, by cause."""
-    rows, trimmed = (
-        analysis.plan.study.rows,
-        sum(stage.study.trimming.rows for _, stage in analysis.stages() if stage.study.trimming),
-    )
-    causes = {
-        "had a missing value": len(rows.table.index) - len(rows) - rows.weightless,
-        "had a sampling weight of 0": rows.weightless,
-        "were in a subgroup that could not be analysed": len(rows) - trimmed - analysis.n,
-        "were trimmed": trimmed,
-    }
-    return {cause: count for cause, count in causes.items() if count}
-
-
-def rows_used(analysis: Analysis, label: str) -> int:
-    return sum(part.estimates[label].rows for part, _ in analysis.stages())
-
-
 def _rows(result: Findings, labels: Labels) -> Iterator[str]:
     analysis = result.analysis
     total, arms = len(analysis.plan.table.index), joined(f"{n:,} with {arm}" for arm, n in arm_counts(analysis, labels))
+    if analysis.plan.course:
+        histories: list[Any] = [stage.study.exposure for _, stage in analysis.stages()]
+        stayed = sum(len(history.completers) for history in histories)
+        arms = f"{stayed:,} were followed to the end, among them {arms}"
     arms = f" ({arms})" * bool(arms)
     if excluded := exclusions(analysis):
         causes = joined(f"{count:,} {cause}" for cause, count in excluded.items())
@@ -123,8 +113,8 @@ def _gaps(result: Findings, labels: Labels) -> Iterator[str]:
         if plan.imputed_by_likelihood:
             yield (
                 f"Values of {joined(map(labels, plan.imputed_by_likelihood))} were drawn so as to be compatible with "
-                "the models of the analysis, by a semiparametric variant of the method of Bartlett and colleagues "
-                "(Bartlett, Seaman, White and Carpenter 2015)."
+                "the models of the analysis, by psformula's own semiparametric variant of the "
+                "substantive-model-compatible method (Bartlett, Seaman, White and Carpenter 2015)."
             )
     if analysis.completed:
         yield (
@@ -208,6 +198,9 @@ def _described(analysis: Analysis, label: str, labels: Labels) -> str:
     )
     if (used := rows_used(analysis, label)) < analysis.n:
         text += f", which used {used:,} of the {analysis.n:,} observations"
+        if label == analysis.primary and (arms := arm_names(analysis, labels)) and not analysis.plan.course:
+            by_arm = zip(rows_used_by_arm(analysis, label), arms, strict=True)
+            text += f" ({joined(f'{n:,} with {arm}' for n, arm in by_arm)})"
     estimands = " ".join(part.estimates[label].estimand for part, _ in parts)
     if "restricted" in estimands:
         text += " and describes only those of the target population who had a counterpart"
@@ -288,11 +281,17 @@ def _censoring(result: Findings, labels: Labels) -> Iterator[str]:
         yield f"For {users}, {what} was modelled by {model}."
 
 
+def _scales_its_matches(estimator: Estimator) -> bool:
+    return isinstance(estimator.matcher if isinstance(estimator, InMatchedSample) else estimator, Pairs)
+
+
 def _sampling(result: Findings, labels: Labels) -> Iterator[str]:
     study = result.analysis.plan.study
     roles = {role: labels.term(name) for role, name in study.rows.roles.items()}
     if "weights" in roles:
         yield f"Sampling weights ({roles['weights']}) entered every fit and mean."
+        if any(map(_scales_its_matches, result.analysis.estimators.values())):
+            yield "By a step of psformula's own, the matches' weights were scaled within strata of the score."
     if "survey_strata" in roles:
         yield f"Errors follow the survey's design of {survey_text(result.analysis, labels)}."
     elif "cluster" in roles:
@@ -326,12 +325,16 @@ def _intervals(result: Findings, labels: Labels) -> Iterator[str]:
         exceptions = [
             f"for {titles(users)}, from {source}" for source, users in by_source.items() if source != commonest
         ]
-        where = ", in the subgroups whose data call for it" * _overlaps(by_source)
+        cells = ["subgroups"] * (len(result.analysis.parts) > 1) + ["times"] * (len({row.when for row in rows}) > 1)
+        where = f", for the {joined(cells)} whose data call for it" * _overlaps(by_source)
         sources = "; ".join([commonest, *exceptions])
         held = ", with the learners' predictions held fixed" * bool(result.analysis.plan.study.learning)
         yield f"The {100 * result.conf_level:g}% confidence intervals come from {sources}{where}{held}."
     if widened := titles(estimators[row.estimator] for row in rows if row.source.widened):
-        yield f"Those of {widened} were widened by the variance expected of heavily weighted rows absent by chance."
+        yield (
+            f"Those of {widened} were widened by the variance expected of heavily weighted rows absent by chance, a "
+            "step of psformula's own."
+        )
     if lacking := titles(estimators[r.estimator] for r in rows if isnan(r.std_error) and not r.source.has_failed):
         yield f"No interval could be given for {lacking}."
     if marked := titles(estimators[row.estimator] for row in rows if row.marked):
@@ -347,6 +350,8 @@ def _overlaps(by_source: dict[str, list[Estimator]]) -> bool:
 def _checks(result: Findings, labels: Labels) -> Iterator[str]:
     by_levels = result.analysis.plan.study.exposure.levels
     measure = "standardised differences (Austin 2009)" if by_levels else "correlations with the dose"
-    sensitivity = ", and sensitivity to unmeasured confounding by the E-value (VanderWeele and Ding 2017)"
-    yield f"Balance was judged by {measure}{sensitivity * bool(result.scale)}."
+    if result.analysis.plan.study.terms.inputs and any(e.support.adjusts for e in result.analysis.estimators.values()):
+        yield f"Balance was judged by {measure}."
+    if result.scale:
+        yield "Sensitivity to unmeasured confounding was judged by the E-value (VanderWeele and Ding 2017)."
     yield f"The analysis used psformula {version('psformula')}."

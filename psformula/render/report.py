@@ -19,6 +19,7 @@ from psformula.data.table import Table
 from psformula.errors import PsformulaError, require
 from psformula.render import balance, estimates, overlap, table1
 from psformula.render import report_text as text
+from psformula.render.assumptions import assumptions
 from psformula.render.document import Document, escape_markdown
 from psformula.render.labels import Labels
 from psformula.render.methods import methods as methods_paragraph
@@ -77,7 +78,7 @@ def _sections(result: Findings, labels: Labels) -> dict[str, list[Any]]:
             ),
         ],
         "Sensitivity to unmeasured confounding": sensitivity,
-        "Assumptions": [text.assumptions(result, balanced, overlapping)],
+        "Assumptions": [assumptions(result, balanced, overlapping)],
         "Methods": [methods],
         "References": references(" ".join([methods, *(block for block in sensitivity if isinstance(block, str))])),
         "Reproducibility": [text.versions(result)],

@@ -7,18 +7,16 @@ from math import isnan
 
 import numpy as np
 
+from psformula.analysis.counts import exclusions, rows_used, rows_used_by_arm
 from psformula.analysis.findings import Findings, Row, evalues
 from psformula.analysis.hidden_bias import GAMMAS, bounds_of, paired_row
-from psformula.analysis.inspection import BalanceTable, OverlapTable
 from psformula.analysis.run import Analysis
-from psformula.diagnostics.balance import IMBALANCE
 from psformula.errors import PsformulaError, counted
 from psformula.render.document import Document, Grid, fixed, p_text
 from psformula.render.estimates import arms_grid
 from psformula.render.estimates_table import effect_format
-from psformula.render.header import arm_counts, estimand_text, quantity, result_header
+from psformula.render.header import arm_counts, arm_names, estimand_text, quantity, result_header
 from psformula.render.labels import Labels
-from psformula.render.methods import exclusions, rows_used
 from psformula.study.selection import gaps_text
 
 #: The characters across that fit a printed page.
@@ -72,16 +70,23 @@ def tables_of(document: Document) -> Document:
 
 def question(result: Findings, labels: Labels) -> list[str | Document]:
     plan, contrasts = result.analysis.plan, list(dict.fromkeys(row.contrast for row in result.rows))
-    exposure = labels(plan.study.exposure.label)
+    exposure, target = labels(plan.study.exposure.label), plan.study.target
+    among = " in the overlap population" * target.overlap
+    if target.focal is not None:
+        among = f" among those with {arm_names(result.analysis, labels)[target.focal]}"
+    whose = "their" if among else "everyone's"
     if result.outcome.contrasts.comparisons[0].labels[0] is None:
         setting = f"for each unit added to everyone's {exposure}"
     elif len(contrasts) > 4:
-        setting = f"had everyone's {exposure} been set to each of {len(contrasts)} values"
+        setting = f"had {whose} {exposure} been set to each of {len(contrasts)} values"
     else:
-        setting = f"had everyone's {exposure} been set to {', or to '.join(contrasts)}"
+        setting = f"had {whose} {exposure} been set to {', or to '.join(contrasts)}"
     estimand = estimand_text(result.analysis, labels) + ", after trimming" * (plan.request.trim is not None)
     header = [(key, value) for key, value in result_header(result, labels) if key not in ("Rows", "Estimand")]
-    return [f"{quantity(result.outcome, labels)}, {setting}. The estimand is the {estimand}.", Document("", header)]
+    return [
+        f"{quantity(result.outcome, labels)}{among}, {setting}. The estimand is the {estimand}.",
+        Document("", header),
+    ]
 
 
 def flow(result: Findings, labels: Labels) -> Document:
@@ -92,13 +97,15 @@ def flow(result: Findings, labels: Labels) -> Document:
     used = {label: rows_used(analysis, label) for label in analysis.estimators}
     if 0 < (analysed := used.pop(analysis.primary)) < analysis.n:
         steps += [("Left out: not matched", analysis.n - analysed), ("Analysed", analysed)]
+        by_arm = zip(arm_names(analysis, labels), rows_used_by_arm(analysis, analysis.primary), strict=False)
+        steps += [(f"  with {arm}", n) for arm, n in by_arm]
     else:
         steps += [("Analysed", analysis.n), *((f"  with {arm}", n) for arm, n in arm_counts(analysis, labels))]
     notes = [f"Missing values, some perhaps in the same rows: {gaps_text(rows.gaps)}."] * bool(rows.gaps)
     notes += [
         f"{labels(label)} used {count:,} of {analysis.n:,} rows; the other {analysis.n - count:,} were not matched."
         for label, count in used.items()
-        if 0 < count < analysis.n
+        if 0 < count < analysis.n and count != analysed
     ]
     return Document("", [], [Grid("", ["step", "rows"], [[step, f"{n:,}"] for step, n in steps], "lr")], notes)
 
@@ -141,50 +148,6 @@ def _hidden_bias(analysis: Analysis, labels: Labels) -> list[str | Document]:
     )
     headers = ["pairs", *(f"Γ = {gamma:g}" for gamma in GAMMAS), "Γ for 0.05"]
     return [words, Document("", grids=[Grid("", headers, rows, "l" + "r" * (len(headers) - 1))])]
-
-
-def assumptions(result: Findings, balance: BalanceTable, overlap: OverlapTable) -> Document:
-    """The five that Moodie's lecture lists."""
-    table, groups = balance.table, overlap.table
-    measure = balance.measure
-    worst = table[measure].abs().groupby(table["estimator"], sort=False).max().drop_duplicates()
-    largest = ", ".join(f"{value:.2f} ({label})" for label, value in worst.items()) or "not defined"
-    weighted = groups[groups["estimator"] != "unadjusted"]
-    positivity = f"Scores run from {groups['min_score'].min():.3g} to {groups['max_score'].max():.3g}."
-    if len(weighted):
-        least = weighted.loc[weighted["ess"].idxmin()]
-        positivity += f" The smallest effective sample size of a group is {least['ess']:,.0f} ({least['estimator']})."
-    if any(note.code == "overlap" for note in result.analysis.notes):
-        positivity += " Overlap is poor."
-    cluster = result.analysis.plan.study.rows.roles.get("cluster")
-    variables = counted(len(result.analysis.plan.study.terms.inputs), "variable")
-    rows = [
-        [
-            "Correct models",
-            f"The largest absolute {'SMD' if measure == 'smd' else measure} is {largest}; up to {IMBALANCE} is "
-            "usually taken as balanced.",
-            "Whether terms that were not checked are balanced. Estimators can agree and all be wrong.",
-        ],
-        [
-            "No unmeasured confounding",
-            f"{variables} entered the score. The E-value says how strong a missing one would have to be.",
-            "Whether one exists. That takes knowledge of the subject.",
-        ],
-        [
-            "No interference",
-            f"Intervals allow for dependence within {cluster}."
-            if cluster
-            else "Nothing. Rows are taken as independent.",
-            "Whether one person's exposure changes another's outcome.",
-        ],
-        ["Positivity", positivity, "Whether people unlike those in the sample could have had every exposure."],
-        [
-            "A well-defined exposure",
-            "Nothing.",
-            f"Whether one value of {result.analysis.plan.study.exposure.label} hides versions with different effects.",
-        ],
-    ]
-    return Document("", grids=[Grid("", ["assumption", "what the data say", "what they cannot say"], rows, "lll")])
 
 
 def versions(result: Findings) -> str:

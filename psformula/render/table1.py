@@ -67,7 +67,8 @@ def _notes(found: Characteristics, labels: Labels) -> Iterator[str]:
     table, study = found.table, found.analysis.plan.study
     numeric = table["percent"].isna()
     kinds = {"n (%)": ~numeric, "mean (SD)": numeric & table["median"].isna(), "median (IQR)": table["median"].notna()}
-    yield f"Cells are {', or '.join(kind for kind, rows in kinds.items() if rows.any())}, among the rows with a value."
+    among = ", among the rows with a value" * bool(table["missing"].any() and not found.imputations)
+    yield f"Cells are {', or '.join(kind for kind, rows in kinds.items() if rows.any())}{among}."
     statistics = statistics_for(study.exposure)
     if statistics.measure == "smd":
         largest = "largest " * (len(study.exposure.levels) > 2)
@@ -75,11 +76,12 @@ def _notes(found: Characteristics, labels: Labels) -> Iterator[str]:
     else:
         yield f"r is the absolute correlation with {labels(study.exposure.label)}."
     yield (
-        f"After: weighted as for {found.estimator.description()}, for the {study.target.name}. Counts are scaled "
-        "to the rows that have any weight."
+        f"After: weighted as for {found.estimator.description()}, for the {study.target.name}. Counts are of the "
+        "actual rows that have any weight, and all other figures are weighted."
     )
     if found.imputations:
         yield f"Figures are means over {found.imputations} completed data sets, and include the values imputed."
+        yield from ["The lines for missing values count those that were imputed."] * bool(table["missing"].any())
     if study.sampling.weighted:
         yield f"Both sides are weighted by {labels(study.rows.roles['weights'])}."
     if study.rows.gaps:

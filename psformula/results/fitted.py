@@ -74,7 +74,7 @@ class Fitted(Sample):
     def weights(self, estimator: str | Estimator | None = None) -> pd.Series:
         """An estimator's balancing weights for the rows used: by default those of ``"ipw"``, or of a matched sample.
 
-        Sampling weights are not multiplied in.
+        Those of a model for `censoring` are multiplied in, and sampling weights are not.
         """
         if estimator is None:
             estimator = next(iter(self._analysis.estimators)) if self._analysis.plan.request.matched else "ipw"

@@ -1,6 +1,6 @@
 """The result of `ate` or `apo`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import pandas as pd
 
 from psformula.analysis import findings, hidden_bias, matched_rows, statsmodels_view
 from psformula.analysis.findings import Findings
+from psformula.errors import require_choice
 from psformula.estimators.base import Estimator
 from psformula.render import estimates, methods
 from psformula.render.document import Document
@@ -42,6 +43,17 @@ class Result(Fitted):
     def tidy(self) -> pd.DataFrame:
         """One row for each estimator and contrast (or level), unrounded. A ratio's `std_error` is of its log."""
         return findings.tidy(self._findings)
+
+    def __getitem__(self, estimator: str) -> pd.Series | pd.DataFrame:
+        """One estimator's lines of `tidy()`: a Series if there is only one."""
+        require_choice("estimator", estimator, list(self._analysis.estimators))
+        table = self.tidy()
+        lines = table[table["estimator"] == estimator].reset_index(drop=True)
+        return lines.iloc[0].rename(estimator) if len(lines) == 1 else lines
+
+    def __iter__(self) -> Iterator[str]:
+        """The estimators' labels."""
+        return iter(self._analysis.estimators)
 
     def _document(self, labels: Given = None) -> Document:
         return estimates.document(self._findings, self._labels(labels))

@@ -96,8 +96,8 @@ class Exposure:
     def take(self, subset: np.ndarray) -> Self:
         return replace(self, values=self.values.take(subset))
 
-    def check_arms(self) -> None:
-        """Refuse rows that cannot be compared."""
+    def check_arms(self, remedy: str) -> None:
+        """Refuse rows that cannot be compared. The `remedy` is for an arm that is empty."""
 
     def describe(self, arm: int) -> str:
         return self.label
@@ -161,13 +161,11 @@ class Levels(Exposure):
     def take(self, subset: np.ndarray) -> Self:
         return replace(self, values=self.values.take(subset), by_row=self.by_row[subset])
 
-    def check_arms(self) -> None:
+    def check_arms(self, remedy: str) -> None:
         rarest = self.describe(int(self.counts.argmin()))
         if not self.counts.all():
             raise PsformulaError(
-                "An exposure level has no rows.",
-                f"None of the {len(self.by_row):,} rows has {rarest}.",
-                "Merge levels or subgroups, or trim less.",
+                "An exposure level has no rows.", f"None of the {len(self.by_row):,} rows has {rarest}.", remedy
             )
         if self.counts.min() < 2:
             raise PsformulaError(

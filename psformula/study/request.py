@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 
 from psformula import limits
 from psformula.errors import PsformulaError, is_number, listing, require, require_choice, require_whole
@@ -116,11 +117,20 @@ class Request:
             learners=read_learners(request.learners),
             scores=copy.deepcopy(request.scores),  # A design keeps them as they were.
             missing=Impute() if request.missing in ("impute", Impute) else request.missing,
+            by=_read_by(request.by),
             labels=dict(request.labels or {}),
             seed=fresh_seed(request.seed),
         )
 
     def _check(self) -> None:
+        for role in ROLES:
+            if isinstance(given := getattr(self, role), pd.Series | np.ndarray):
+                name = getattr(given, "name", None) or "column"
+                raise PsformulaError(
+                    f"`{role}` takes the name of a column, and not its values.",
+                    f"Found {len(given):,} values.",
+                    f"Make them a column of the data, and pass {role}={str(name)!r}.",
+                )
         if isinstance(self.estimand, str) and (instead := _ESTIMANDS_ELSEWHERE.get(self.estimand.upper())):
             require(False, "estimand", self.estimand, instead)
         estimand = self.estimand.upper() if isinstance(self.estimand, str) else self.estimand
@@ -165,7 +175,12 @@ class Request:
 
     def shares_design_with(self, other: "Request") -> bool:
         same = (getattr(self, name) == getattr(other, name) for name in DESIGN if name != "scores")
-        return self.scores is other.scores and all(np.all(equal) for equal in same)
+        has_same_folds = self.learners is None or self.seed == other.seed
+        return self.scores is other.scores and has_same_folds and all(np.all(equal) for equal in same)
+
+
+def _read_by(by: Any) -> Any:
+    return (by[0] if len(by) == 1 else tuple(by)) if isinstance(by, list | tuple) else by
 
 
 def _is_trim(trim: Any) -> bool:

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -122,7 +123,7 @@ def read_rows(
     roles: Mapping[str, str],
     numeric: Sequence[str],
     grouping: Sequence[str],
-    may_lose_most: bool,
+    missing: Any,
 ) -> tuple[Rows, list[Note]]:
     """`numeric` and `grouping` are further columns that must be complete: supplied scores, and exact matches."""
     left_sides = [formulas.exposure, *formulas.responses]
@@ -144,9 +145,12 @@ def read_rows(
     keeps_unobserved = formulas.outcome and formulas.outcome.censoring and not formulas.outcome.surv
     needed = left_sides[:1] if keeps_unobserved else left_sides
     chosen = select_rows(columns, needed, terms, required, columns.get(roles.get("weights", "")), total)
+    chosen = chosen._replace(gaps=_causes(chosen.gaps, set(scope.table.filled), terms))
     kept, gaps = chosen.positions, chosen.gaps
     if chosen.dropped.any():
-        notes.append(_dropped_note(chosen, columns, left_sides, terms, may_lose_most))
+        remedy = None if missing == "drop" else _remedy_for_gaps(chosen, formulas, missing)
+        as_given = columns | {name: clean(scope.table.as_given().column(name), name) for name in scope.table.filled}
+        notes.append(_dropped_note(chosen, as_given, left_sides, terms, remedy))
     notes += chosen.notes
     survey = None
     if strata := roles.get("survey_strata"):
@@ -169,25 +173,43 @@ def read_rows(
     ), notes
 
 
+def _causes(gaps: dict[str, int], imputed: set[str], terms: Sequence[Expression]) -> dict[str, int]:
+    """An `imputed` column still has its gaps in the rows that were dropped, but they were not dropped for that."""
+    harmless = imputed | {term.label for term in terms if term.columns and set(term.columns) <= imputed}
+    return {name: count for name, count in gaps.items() if name not in harmless} or gaps
+
+
+def _remedy_for_gaps(chosen: Selection, formulas: Formulas, missing: Any) -> str:
+    """Only what could keep these rows, and has not been asked for."""
+    fillable, outcome = set(formulas.covariates_to_fill(())), formulas.outcome
+    has_plain_outcome = outcome is not None and not outcome.surv and not outcome.censoring
+    remedies = ['To analyse the rest, pass missing="drop", or leave those rows out first.']
+    if fillable & set(chosen.gaps) and missing is None:
+        remedies.append(
+            'To keep them, leave out the covariates with most gaps, or choose missing="impute" or "indicator".'
+        )
+    if has_plain_outcome and set(formulas.responses[0].columns) & set(chosen.gaps):
+        remedies.append("For gaps in the outcome, give censoring=.")
+    return " ".join(remedies)
+
+
 def _dropped_note(
     chosen: Selection,
     columns: Mapping[str, Values],
     left_sides: Sequence[Expression],
     terms: Sequence[Expression],
-    may_lose_most: bool,
+    remedy: str | None,
 ) -> Note:
+    """With a `remedy`, losing most of the rows is an error."""
     dropped, kept = chosen.dropped, np.zeros(len(chosen.dropped), dtype=bool)
     kept[chosen.positions] = True
     always = {name: columns[name] for expression in left_sides for name in expression.columns}
     covariates = {name: columns[name] for expression in terms for name in expression.columns if name not in always}
     count = f"{dropped.sum():,} of {counted(len(dropped))} with missing values ({gaps_text(chosen.gaps)})"
     unlike = differences(always, covariates, dropped, kept)
-    if 2 * dropped.sum() > len(dropped) and not may_lose_most:
+    if 2 * dropped.sum() > len(dropped) and remedy:
         raise PsformulaError(
-            "Dropping the rows with gaps would lose over half of the data.",
-            f"There are {count}.{unlike}",
-            'Leave out the columns with the most gaps, or choose missing="impute", "indicator" or "drop". For gaps in '
-            "the outcome, give censoring=.",
+            "Dropping the rows with gaps would lose over half of the data.", f"There are {count}.{unlike}", remedy
         )
     return Note("dropped", f"Dropped {count}. The results are about the rest.{unlike}", warn=True)
 

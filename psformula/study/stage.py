@@ -228,6 +228,11 @@ class Stage:
         """Where outcomes are missing, `weights` over the chance of being seen for those who were, and else 0."""
         return weights if self.outcome is None or self.outcome.seen is None else weights * self._retention
 
+    @property
+    def censoring_weights(self) -> np.ndarray | float:
+        """For a time to event, what a model of censoring multiplies each row's weight by."""
+        return 1.0
+
     def of_those_seen(self) -> "Stage":
         """A stage in which every model, the score's too, is fitted with the `followed` weights."""
         if self.outcome.seen is None:

@@ -59,7 +59,8 @@ class Study:
         trimming: Trimming | None = None,
         learning: Learning | None = None,
     ) -> None:
-        exposure.check_arms()
+        in_subgroups = 'Merge the values of `by`, or cut a number into ranges, as in by="cut(age, 3)".'
+        exposure.check_arms("Trim less." if trimming else in_subgroups if "by" in rows.roles else "Merge rare levels.")
         self.rows, self.exposure, self.target, self.n = rows, exposure, target, len(rows)
         self.terms, self.score_model, self.trimming, self.learning = terms, score_model, trimming, learning
         self.encoder = Encoder(rows.columns, exposure.values, exposure.order, exposure.is_factor)

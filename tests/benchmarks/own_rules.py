@@ -80,21 +80,11 @@ def trials():
     rule = partial(Trial, "leverage in every model", {auto + "Automatic.corrected": property(uncorrected)})
     yield rule("5 of 60 clusters", clusters, 2400, ate("aipw", cluster="site"), 1)
     yield rule("20 covariates", twenty, 200, ate("aipw", twenty.formula), 1)
-    rule = partial(Trial, "degrees of freedom from influence values", {"inference.estimation.df_shown": infinite})
-    yield rule("curved outcome", partial(designs.awkward, outcome="curved"), 200, ate("aipw", FOUR), 1)
-    yield rule("5 of 60 clusters", clusters, 2400, ate("aipw", cluster="site"), 1)
-    yield rule("poor overlap", designs.Binary(2.5), 200, ate("aipw", FOUR), 1)
     rule = partial(Trial, "15 rows for each coefficient", {auto + "ROWS_PER_COEFFICIENT": 0})
-    yield rule("20 covariates", twenty, 500, ate("aipw", twenty.formula), 1)
-    yield rule("the same, 5% exposed", rare, 5000, ate("aipw", twenty.formula), 1)
     forty = designs.Binary(1, "constant", 40)
-    yield rule("40 covariates", forty, 600, ate("aipw", forty.formula), 1)
+    yield rule("40 covariates", forty, 600, ate("matching", forty.formula), 1)
     rule = partial(Trial, "5 rows for each stratum", {auto + "ROWS_PER_STRATUM": 0})
-    yield rule("good overlap", designs.Binary(), 1000, ate("stratification", FOUR), 1)
-    yield rule("100 strata", designs.Binary(), 1000, ate(psf.Stratification(strata=100), FOUR), 1)
-    rule = partial(Trial, "5 events for each coefficient", {auto + "EVENTS_PER_COEFFICIENT": 0})
-    few = designs.Binary(1, "rare", 20)
-    yield rule("20 covariates, 6% risk", few, 2000, ate("aipw", few.formula), designs.true_effects(few)["ATE"])
+    yield rule("1.5% exposed", designs.Binary(0.5, intercept=-4.2), 20_000, ate("stratification", FOUR), 1)
     revenue = designs.Revenue(amount=2)
     rule = partial(Trial, "skewed amounts count as rare events", {"study.outcome.by_skewness": never_skewed})
     yield rule("revenue", revenue, 10_000, ate("aipw"), revenue.truth("difference"))
@@ -107,7 +97,11 @@ def trials():
     late = designs.FollowUp(ends=1.04)
     rule = partial(Trial, "half a late event more", {"study.survival.outcome.Risk.events": Outcome.events})
     yield rule(
-        "few left at the horizon", late, 1000, ate("ipw", outcome="Surv(time, status) ~ z", times=1), late.truth("risk")
+        "few left at the horizon",
+        late,
+        200,
+        ate("regression", outcome="Surv(time, status) ~ z", times=1),
+        late.truth("risk"),
     )
     rule = partial(
         Trial, "a larger matching error on thin data", {"estimators.matching.variance.effective_size": infinite}

@@ -165,5 +165,5 @@ def test_rows_of_no_weight_are_as_if_absent(data):
 
 
 def test_an_ato_of_few_rows_warns(data):
-    with pytest.warns(psf.PsformulaWarning, match="ATO describes few.*Effective sample sizes"):
+    with pytest.warns(psf.PsformulaWarning, match="ATO describes few.*effective size of"):
         fit(data.assign(t=1 * (data["x"] + data["v"] / 20 > 0)), "t ~ x", estimand="ATO", estimators="ipw")

@@ -189,7 +189,7 @@ def test_strata_hold_every_row_and_both_arms(data, count, scores):
     strata = result.strata()
     assert strata["n"].sum() == len(data) and strata["n"].min() >= 2
     assert_same(numbers(result)[0, 0], (strata["share"] * strata["mean"] * (2 * strata["level"] - 1)).sum())
-    assert f"{strata['stratum'].max()} strata" in result.tidy()["note"][0]
+    assert f"{strata['stratum'].max()} strata" in result.methods()
 
 
 def test_the_2016_error_gives_way_only_where_the_contrasts_variance_is_negative():

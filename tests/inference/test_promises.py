@@ -108,7 +108,9 @@ def skewed_dose(n=2000, seed=0):
 def test_a_dose_that_is_not_normal_gets_a_primary_row_without_a_density_whatever_the_outcome():
     data = skewed_dose()
     result = psf.ate("dose ~ x", "y ~ dose", data)
-    assert result.primary == psf.ate("dose ~ x", "y ~ dose", data.assign(y=data.index % 7)).primary == "entropy_balancing"
+    assert (
+        result.primary == psf.ate("dose ~ x", "y ~ dose", data.assign(y=data.index % 7)).primary == "entropy_balancing"
+    )
     assert not by_estimator(result)["marked"]["entropy_balancing"] and by_estimator(result)["marked"]["aipw"]
     assert errors_from(0.5, result)["entropy_balancing"] < 3 and "hirano_imbens" not in by_estimator(result).index
     assert psf.ate("dose ~ x", "y ~ dose", cohort()).primary == "aipw"

@@ -217,7 +217,10 @@ def test_the_methods_paragraph_is_that_calls(options, said, unsaid):
     used = result.tidy().query("estimator == @result.primary")["n"].sum()
     assert (f"used {used} of the {result.n}" in text) == (used < result.n)
     counts = {int(number) for number in re.findall(r"(?<![\d.:])\d{3}(?![\d.])", text)}
-    assert counts <= {500, result.n, 488 - result.n, used, *arms}
+    weighted = (
+        data.loc[result.scores.index, "t"][result.weights(result.primary) > 0] if used < result.n else data["t"][:0]
+    )
+    assert counts <= {500, result.n, 488 - result.n, used, *arms, *weighted.value_counts()}
 
 
 def test_every_estimator_has_a_name_in_prose(data):

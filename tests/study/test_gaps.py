@@ -35,7 +35,7 @@ def test_dropping_says_whom_the_estimate_is_about_and_how_the_others_differ():
 
 def test_losing_over_half_needs_a_choice(data):
     data.loc[:250, "x"] = np.nan
-    with refused('over half.*251 of 500.*"impute", "indicator" or "drop"'):
+    with refused('over half.*251 of 500.*"drop".*"impute" or "indicator"'):
         psf.ate(SCORE, "y ~ t", data)
     assert_same(fit(data, missing="drop"), fit(data[251:]))
     assert psf.ate(psf.propensity(SCORE, data, missing="drop"), "y ~ t").n == 249

@@ -56,7 +56,7 @@ def test_rows_equal_poisson_regressions(z):
             table.loc[name, ["estimate", "std_error"]].astype(float), [np.exp(model.params[z]), model.bse[z]], 1e-6
         )
     assert_same(result.outcome_model.predict(data), models["regression"].fittedvalues, 1e-6)
-    assert "Rate ratio for events, per unit of years" in str(result) and "g_estimation is left out" in str(result)
+    assert "Rate ratio for events, per unit of years" in str(result) and "g_estimation" not in table.index
 
 
 @pytest.mark.parametrize("name", ["matching", "stratification", "entropy_balancing", "ipw_ht"])

@@ -136,7 +136,7 @@ def test_separation_of_one_of_several_levels(data):
 
 def test_an_outlier_is_not_separation(data):
     data.loc[data.index[data["t"] == 1][0], "x"] = 60
-    with pytest.warns(psf.PsformulaWarning, match="Poor overlap.*Effective sample"):
+    with pytest.warns(psf.PsformulaWarning, match="Poor overlap.*expected effective size of 0"):
         assert np.isfinite(fit(data, estimators="ipw")).all()
 
 

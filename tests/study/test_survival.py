@@ -219,7 +219,8 @@ def test_curves_plots_reports_and_comparisons(tmp_path):
     curves = ate(data, call=psf.apo, measure="survival", estimators="ipw", inference="auto")
     table, ax = curves.tidy().query("level == 1"), curves.plot(Figure())
     assert table["estimate"].is_monotonic_decreasing and table["conf_high"].max() <= 1
-    assert_same(ax.lines[1].get_ydata(), [1, *table["estimate"]])
+    drawn = pd.Series(ax.lines[1].get_ydata(), ax.lines[1].get_xdata())
+    assert_same(drawn[[0, *table["time"]]], [1, *table["estimate"]])
     assert {str(count) for count in data["t"].value_counts()} <= {text.get_text() for text in ax.texts}
     hazard, risks = ate(data, by="event"), ate(data, times=[0.5, 1], by="event", estimators=["aipw", "matching"])
     assert len(risks.heterogeneity()) == 4 and psf.compare({"HR": hazard, "Risk": risks}).plot(Figure())

@@ -66,7 +66,7 @@ def abadie_imbens(stage: Stage, matches: Matches, fitted_score: bool, thin: bool
         stage, matches, two_nearest, y, pairs.means - stage.y.mean()
     )
     notes = [Note("interval", "Abadie and Imbens' (2016) error, enlarged for thin data.")] * thin
-    source = FITTED_SCORE + ", enlarged for the few rows" * thin
+    source = FITTED_SCORE + ", enlarged for the few rows by a rule of psformula's own" * thin
     return result(adjusted, notes=notes, source=source, fallback=result(known_score, notes=[Note("interval", text)]))
 
 

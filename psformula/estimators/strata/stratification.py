@@ -57,7 +57,9 @@ class Stratification(Stratifies):
         if min(counts) < self.asked(stage):
             text += f", merged from {self.asked(stage):,} that were tied or held too few rows"
         nothing = max(counts) == 1 and len(ranking(stage).values) > 1
-        return Remarks((Note("method", text + (": it adjusted nothing." if nothing else "."), warn=nothing),))
+        # Asking for a number of strata, and getting fewer, is worth a note. The default number is in the methods.
+        is_news = nothing or (self.strata is not None and min(counts) < self.asked(stage))
+        return Remarks((Note("strata", text + (": it adjusted nothing." if nothing else "."), warn=nothing),) * is_news)
 
 
 def score_correction(stage: Stage) -> Traced:

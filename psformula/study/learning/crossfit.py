@@ -9,6 +9,7 @@ import numpy as np
 from psformula.errors import PsformulaError
 from psformula.parallel import run_tasks
 from psformula.study.learning.options import name_of
+from psformula.study.learning.protocol import seeded, weights_keyword
 
 
 class Task(NamedTuple):
@@ -58,8 +59,11 @@ def _thread_pools() -> Any:
 
 
 def _held_out(learn: Learn, task: Task, fold: int) -> list[Predictions]:
+    from sklearn import config_context
+
     try:
-        with _thread_pools().limit(limits=1):  # More threads could round differently.
+        # More threads could round differently. Weights are passed by name, which routing would refuse.
+        with _thread_pools().limit(limits=1), config_context(enable_metadata_routing=False):
             training = (task.folds != fold) & (True if task.usable is None else task.usable)
             return learn(task, training, task.x[task.folds == fold])
     except PsformulaError:
@@ -77,8 +81,8 @@ def fitted(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray],
     y, weights = task.y[rows], None if task.weights is None else task.weights[rows]
     if not np.ptp(y):  # As in an arm with no events.
         return lambda x: np.tile(np.eye(task.classes)[y[0]] if task.classes else y[0], (len(x), 1))
-    learner = _seeded(learner, task.seed)
-    learner.fit(task.x[rows], y, **_weighting(learner, weights, task.role))
+    learner = seeded(learner, task.seed)
+    learner.fit(task.x[rows], y, **({} if weights is None else {weights_keyword(learner, task.role): weights}))
     if not task.classes and hasattr(learner, "classes_"):
         raise PsformulaError(
             f"The learner for the {task.role} is a classifier that gives no probabilities.",
@@ -94,28 +98,3 @@ def fitted(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray],
         return found.reshape(len(x), max(task.classes, 1))
 
     return predict
-
-
-def _seeded(learner: Any, seed: int) -> Any:
-    """A fresh copy. Any random state that the user left open follows from `seed`."""
-    from sklearn.base import clone
-
-    learner = clone(learner, safe=False)
-    settings = learner.get_params() if hasattr(learner, "get_params") else {}
-    open_states = {name: seed for name, value in settings.items() if name.endswith("random_state") and value is None}
-    return learner.set_params(**open_states) if open_states else learner
-
-
-def _weighting(learner: Any, weights: np.ndarray | None, role: str) -> dict[str, np.ndarray]:
-    from sklearn.utils.validation import has_fit_parameter
-
-    if weights is None:
-        return {}
-    step, last = learner.steps[-1] if hasattr(learner, "steps") else (None, learner)
-    if not has_fit_parameter(last, "sample_weight"):
-        raise PsformulaError(
-            f"The learner for the {role} cannot take sampling weights.",
-            f"The fit of {name_of(learner)} has no sample_weight.",
-            'Choose one that has, or "auto".',
-        )
-    return {f"{step}__sample_weight" if step else "sample_weight": weights}

@@ -16,6 +16,7 @@ from psformula.study.fitter import Fitter
 from psformula.study.learning.crossfit import Predictions, Task, cross_fit, with_one
 from psformula.study.learning.folds import folds_of, halves_of
 from psformula.study.learning.options import Learners, is_auto, name_of
+from psformula.study.learning.protocol import offers
 from psformula.study.sampling import child_seed
 from psformula.study.scores import LevelScore
 from psformula.study.stage import Stage, per_outcome, per_study
@@ -75,7 +76,7 @@ def learned_outcomes(stage: Stage, by_arm: bool) -> list[Predictions]:
     study, outcome = stage.study, stage.outcome
     assert study.learning is not None
     learner, is_event = study.learning.learners.outcome, outcome.event is not None
-    classifies = is_event if is_auto(learner) else hasattr(learner, "predict_proba")
+    classifies = is_event if is_auto(learner) else offers(learner, "predict_proba")
     if classifies and not is_event:
         raise PsformulaError(
             "The learner for the outcome is a classifier.", f"{outcome.label} is not binary.", "Give a regressor."

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from psformula import limits
 from psformula.errors import PsformulaError, is_number, require, require_whole
+from psformula.study.learning.protocol import offers
 
 AUTO = "auto"
 
@@ -53,7 +54,7 @@ def _check_learner(role: str, learner: Any, method: str) -> None:
         return
     require(not isinstance(learner, type), role, learner, "the learner with its parentheses, as in Ridge()")
     require(hasattr(learner, "fit"), role, learner, '"auto", or a learner with scikit-learn\'s fit and predict')
-    if not hasattr(learner, method):
+    if not offers(learner, method):
         raise PsformulaError(
             f"The learner for `{role}` has no {method}.",
             f"Found {name_of(learner)}.",

@@ -87,7 +87,7 @@ class FollowUp:
         stop, status = self.stop[rows], self.status[rows]
         return float(stop.max()) if (status[stop == stop.max()] == CENSORED).any() else np.inf
 
-    def at_risk(self, rows: slice, times: np.ndarray) -> np.ndarray:
+    def at_risk(self, rows: slice | np.ndarray, times: np.ndarray) -> np.ndarray:
         """How many are still followed at each of a few `times`."""
         entered = (lambda _: True) if (start := self.start) is None else (lambda time: start[rows] <= time)
         return np.array([(entered(time) & (self.stop[rows] >= time)).sum() for time in times])

@@ -218,7 +218,7 @@ class Risk(TimeToEvent):
     def on(self, study: Study) -> Self:
         outcome = super().on(study)
         if not outcome.horizons:
-            return outcome._at(outcome._curve_times(study))
+            return outcome._at(outcome._curve_times(study.exposure.arms))
         for level, arm in enumerate(study.exposure.arms):
             outcome.require_followed(arm, study.exposure.describe(level), outcome.horizons)
         return outcome._at(outcome.horizons)
@@ -234,9 +234,14 @@ class Risk(TimeToEvent):
                 "Give `times` within it, in the units of the data.",
             )
 
-    def _curve_times(self, study: Study) -> tuple[float, ...]:
+    def as_far_as(self, study: Study, samples: Sequence[np.ndarray]) -> Self:
+        """A whole curve, over the time for which each arm of each of these `samples` of the rows was followed."""
+        arms = [arm.start + np.flatnonzero(used[arm]) for used in samples for arm in study.exposure.arms]
+        return self._at(self._curve_times(arms))
+
+    def _curve_times(self, arms: Sequence[Any]) -> tuple[float, ...]:
         """The times of events while every arm is followed, thinned evenly, and the end of that period."""
-        follow_up, arms = self.follow_up, study.exposure.arms
+        follow_up = self.follow_up
         first = -np.inf if follow_up.start is None else max(follow_up.start[arm].min() for arm in arms)
         last = min(follow_up.stop[arm].max() for arm in arms)
         times = np.unique(follow_up.stop[follow_up.status == EVENT])

@@ -19,8 +19,8 @@ from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression
 from psformula.study.stage import Stage, per_outcome
 from psformula.study.survival.follow_up import Failure
-from psformula.study.survival.hazards import Baseline, Hazards
-from psformula.study.survival.status import CENSORED
+from psformula.study.survival.hazards import Baseline, Hazards, inverse_survival
+from psformula.study.survival.status import CENSORED, EVENT
 from psformula.study.survival.steps import Steps, weighted_for_dropout
 
 FEW_AT_RISK = 5
@@ -38,6 +38,7 @@ class SurvivalStage(Stage):
     def _cox(self, key: Hashable, what: str, models: OutcomeModels, sets_of: Callable[[slice], RiskSets]) -> Hazards:
         """A bare formula gives one model for each arm, with its own baseline."""
         regressors, weights = models.implied, self.restored(self.weights)
+        limits.COX_CELLS.check(self.study.n * regressors.observed.width, f"The Cox model of {what}")
         runs = self.study.exposure.arms if models.is_bare else [slice(0, self.study.n)]
         strata = [(rows, sets_of(rows)) for rows in runs]
 
@@ -106,6 +107,17 @@ class SurvivalStage(Stage):
         if self.outcome.formula.censoring is None:
             return self._weighted_means(weights)
         return self.censoring_weighted_means(weights, self.dropout_models())
+
+    @property
+    def censoring_weights(self) -> np.ndarray | float:
+        """1 over the chance of not having dropped out, as each row leaves or reaches the horizon. A dropout has 0."""
+        if self.outcome.formula.censoring is None:
+            return 1.0
+        model, stop = self.dropout_models()[0], self.follow_up.stop
+        last = self.outcome.time if self.outcome.has_averages else stop[self.follow_up.status == EVENT].max()
+        arms = enumerate(self.study.exposure.arms)
+        reached = np.hstack([model.baseline(level).before(np.minimum(stop[arm], last)) for level, arm in arms])
+        return inverse_survival(model.relative * reached)[0] * ~(self.dropouts & (stop < last))
 
     def censoring_weighted_means(self, weights: Traced, dropout: list[Hazards]) -> list[Traced]:
         """Each arm's measure, with the `weights` divided by the chance of staying under the `dropout` models."""
