@@ -25,11 +25,12 @@ def at_every_event(rows: Sequence[Row]) -> np.ndarray:
     if isinstance(estimator, ImpliesWeights):
         weights = weights * estimator.implied_weights(stage)
     event_times, rises = part.outcome.follow_up.incidence(arm, weights[:, arm])
-    origin = (0, *[part.outcome.from_loss(0)] * 3)
-    known = np.transpose([origin, *((row.time, row.estimate, row.conf_low, row.conf_high) for row in rows)])
+    known = np.transpose([(row.time, row.estimate, row.conf_low, row.conf_high) for row in rows])
     times = np.union1d(known[0], event_times[event_times <= known[0, -1]])
     risks = np.append(0, np.cumsum(rises))[np.searchsorted(event_times, times, "right")]
+    is_known = np.append(True, np.isin(times, known[0]))
+    times, risks = np.append(0, times), np.append(0, risks)  # The origin comes before any events at time 0.
     progress = risks + 1e-12 * np.arange(len(times))  # So that it rises even while the arm has no events.
-    is_known = np.isin(times, known[0])
     drawn = is_known | (np.diff(risks // FINEST_STEP, prepend=-1) > 0)
-    return np.array([times[drawn], *(np.interp(progress[drawn], progress[is_known], own) for own in known[1:])])
+    values = (np.append(part.outcome.from_loss(0), own) for own in known[1:])
+    return np.array([times[drawn], *(np.interp(progress[drawn], progress[is_known], own) for own in values)])

@@ -121,7 +121,10 @@ def _require_alike(first: Analysis, other: Analysis) -> None:
             "the exposure": listing(plan.study.exposure.levels) or "a dose",
             "the subgroups": listing(part.value for part in analysis.parts),
             "the curves' times": [
-                at.outcome and f"{at.outcome.horizon}" for p in analysis.parts for at in p.at_each_time() if p.earlier
+                at.outcome and f"{at.outcome.horizon}"
+                for p in analysis.parts
+                for at in p.at_each_time()
+                if p.earlier and plan.table.incomplete is None
             ],
             **{name: "labels" if rows.columns[name].levels else "numbers" for name in plan.study.terms.inputs},
         }
@@ -149,9 +152,17 @@ def pool(analyses: list[Analysis]) -> Analysis:
     return Analysis(replace(first.plan, notes=notes), parts, analyses)
 
 
+def _at_shared_times(parts: Sequence[Part]) -> list[Part]:
+    """Trimming and matching keep other rows in each data set, so their curves need not reach equally far."""
+    by_time = [{at.outcome.horizon: at for at in part.at_each_time() if at.outcome} for part in parts]
+    *earlier, last = [time for time in by_time[0] if all(time in own for own in by_time)]
+    return [replace(own[last], earlier=tuple((own[t].outcome, own[t].estimates) for t in earlier)) for own in by_time]  # type: ignore[misc]
+
+
 def _pooled_part(parts: Sequence[Part]) -> Part:
     if failed := next((part for part in parts if part.failure), None):
         return failed
+    parts = _at_shared_times(parts) if parts[0].earlier else parts
     first, sampling = parts[0], parts[0].study.sampling  # type: ignore[union-attr]
     df = sampling.df or sampling.unit_count - (1 if sampling.clustered else 2)
     by_time = list(zip(*(part.at_each_time() for part in parts), strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psformula.analysis.inspection import by_column
+from psformula.analysis.inspection import OWN_COLUMNS, by_column
 from psformula.analysis.run import Analysis, Part
 from psformula.diagnostics import sensitivity
 from psformula.errors import PsformulaError, label_of, require
@@ -157,7 +157,10 @@ def tabulate(analysis: Analysis) -> Findings:
     exposure = plan.study.exposure.label
     labels = dict.fromkeys(label for part in analysis.parts for label in part.estimates)
     for subgroup in analysis.parts:
-        for label, part in product(labels, subgroup.at_each_time()):
+        at_each_time = subgroup.at_each_time()
+        if subgroup.failure and (horizons := getattr(plan.outcome, "horizons", ())):
+            at_each_time = [replace(subgroup, outcome=replace(plan.outcome, time=time)) for time in horizons]  # type: ignore[call-arg]
+        for label, part in product(labels, at_each_time):
             failed = part.failure and Estimate.failed(plan.study.target.name, len(comparisons), part.failure)
             estimate = failed or part.estimates[label]
             error, low, high, p_value = estimate.interval(findings.conf_level)
@@ -191,7 +194,9 @@ def tidy(findings: Findings) -> pd.DataFrame:
         return pd.DataFrame(columns)
     values, parts = [row.part.value for row in findings.rows], findings.analysis.plan.subgroup_parts
     own = (
-        {} if parts is None else {f"by_{k}" if k in columns else k: v.to_numpy() for k, v in parts.loc[values].items()}
+        {}
+        if parts is None
+        else {f"by_{k}" if k in {*columns, *OWN_COLUMNS} else k: v.to_numpy() for k, v in parts.loc[values].items()}
     )
     return pd.DataFrame(own | {by: values} | columns)
 

@@ -227,6 +227,8 @@ class Arm(NamedTuple):
     scores: np.ndarray
     exposures: np.ndarray
     weights: dict[str, np.ndarray]
+    #: What a model of censoring multiplies those by, later in follow-up.
+    for_censoring: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -257,20 +259,26 @@ def overlap(analysis: Analysis, choice: Any, source: Source) -> OverlapTable:
 
     def of_stage(stage: Stage, found: dict[str, np.ndarray]) -> pd.DataFrame:
         exposure, shown = stage.study.exposure, stage.score.shown
-        values = stage.study.encoder.sorted(exposure.values.data)
+        values, for_censoring = (
+            stage.study.encoder.sorted(exposure.values.data),
+            np.ones(stage.study.n) * stage.censoring_weights,
+        )
         for level, arm in enumerate(exposure.arms):
             name = exposure.levels[level] if exposure.levels else None
-            arms.append(Arm(exposure.label, name, shown[:, arm], values[arm], {k: w[arm] for k, w in found.items()}))
-        return overlap_table(stage, found)
+            own = {label: weights[arm] for label, weights in found.items()}
+            arms.append(Arm(exposure.label, name, shown[:, arm], values[arm], own, for_censoring[arm]))
+        return overlap_table(stage, {label: weights * for_censoring for label, weights in found.items()})
 
     def compute(part: Part, stage: Stage) -> pd.DataFrame:
         if course:
             visits = histories.weighted_visits(stage, stabilised=True)
             return histories.by_time(visits, lambda own, weights: of_stage(own, {"ipw": weights}))
-        return of_stage(stage, {k: w * stage.censoring_weights for k, w in _weightings(part, stage).items()})
+        return of_stage(stage, _weightings(part, stage))
 
     table = stacked(_with_weights(analysis, choice, source), compute)
     notes = [note for note in analysis.notes if note.code in ("overlap", "separation")]
+    if any((arm.for_censoring != 1).any() for arm in arms):
+        notes.append(Note("method", "The weights include each row's last weight for `censoring`."))
     matching = [label for label, e in analysis.estimators.items() if isinstance(e, Matcher)]
     shown = (label for label in (analysis.primary, *matching) if all(label in arm.weights for arm in arms))
     return OverlapTable(

@@ -35,6 +35,8 @@ def matched_request(request: Request, design: Analysis) -> Request:
     )
     require(is_valid, "estimators", request.estimators, wanted)
     for name in (name for name in DESIGN if name not in _FREE and getattr(request, name) is not None):
+        is_its_own = name == "weights" and request.weights == "match_weight"
+        require(not is_its_own, name, "match_weight", "no `weights`: a matched sample's own are used already")
         made_with = getattr(design.plan.request, name) or (name == "estimand" and design.plan.study.target.name)
         same = name != "scores" and getattr(request, name) == made_with
         require(same, name, getattr(request, name), "it before matching, to propensity(): it would change the match")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from psformula.analysis import history_plan
-from psformula.analysis.subgroups import computed_subgroups
+from psformula.analysis.subgroups import computed_subgroups, require_before_the_exposure
 from psformula.data.table import Table
 from psformula.errors import PsformulaError, counted, require
 from psformula.estimators.catalogue import Selection, select
@@ -103,6 +103,7 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any], desi
     folds = getattr(request.learners, "folds", None)
     fold_names = [table.name_of(folds)] if isinstance(folds, str) else []
     taken = [*roles.values(), *fold_names, *(column.source for column in scores if isinstance(column.source, str))]
+    taken += [] if parts is None else list(parts)
     score_terms = [terms for estimator in estimators for terms in estimator.score_terms()]
     formulas: Formulas
     if is_course(request.propensity):
@@ -110,6 +111,8 @@ def read_request(request: Request, table: Table, caller: Mapping[str, Any], desi
         formulas = Course(request.propensity, request.outcome, request.censoring, scope)
     else:
         formulas = Formulas(request.propensity, request.outcome, request.censoring, score_terms, scope, taken)
+    if "by" in roles:
+        require_before_the_exposure(roles["by"], scope.computed_from or [roles["by"]], formulas)
     grouping = [_column(table, "exact", name) for estimator in estimators for name in estimator.grouping()]
     scope.computed_from += map(table.name_of, getattr(request.missing, "auxiliary", ()))
     return Reading(scope, formulas, selection, roles, scores, grouping, fold_names, parts)

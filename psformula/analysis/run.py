@@ -16,7 +16,7 @@ from psformula.diagnostics.learning_curve import mark_unsettled
 from psformula.diagnostics.marks import impossible_average
 from psformula.diagnostics.residual_bias import residual_bias
 from psformula.diagnostics.screening import Screen, balance_note, sample_notes, screen
-from psformula.errors import PsformulaError, label_of, listing
+from psformula.errors import PsformulaError, label_of
 from psformula.estimators.base import Estimator, ImpliesWeights, Matcher
 from psformula.estimators.catalogue import CATALOGUE, WITHOUT_A_DENSITY, version_for
 from psformula.inference.estimate import Estimate
@@ -122,14 +122,11 @@ def run(plan: Plan, design: Analysis | None = None) -> Analysis:
             return Analysis(plan, [part(0)])
         name = whole.rows.roles["by"]
         limits.SUBGROUPS.check(len(by.levels or ()), f"by={name!r}")
-        if set(plan.formulas.written_exposure.columns) == {name}:
-            raise PsformulaError(
-                f"`by` cannot be the exposure, {name}.",
-                "Within one of its values there is nobody to compare with.",
-                'For the effect among the treated, pass estimand="ATT". For the mean under each value, call apo().',
-            )
-        parts = [_subgroup(partial(part, code), name, value) for code, value in enumerate(by.levels or ())]
-    _require_some_subgroup(parts, name, plan.selection.named)
+        parts = [
+            _subgroup(partial(part, code), _where(plan, name, value), value)
+            for code, value in enumerate(by.levels or ())
+        ]
+    _require_some_subgroup(parts, plan.selection.named)
     return Analysis(plan, parts)
 
 
@@ -141,14 +138,14 @@ def _over_splits(parts: list[Part]) -> Part:
     return replace(parts[0], estimates=estimates, notes=tuple(pooled_notes(part.notes for part in parts)))
 
 
-def _require_some_subgroup(parts: list[Part], by: str, named: bool) -> None:
+def _require_some_subgroup(parts: list[Part], named: bool) -> None:
     """What fails in every subgroup is an error: the whole analysis, or an estimator that was `named`."""
     analysed = [part for part in parts if part.failure is None]
     if not analysed and parts[0].failure:
         raise parts[0].failure
     for label, estimate in analysed[0].estimates.items() if named else ():
         if estimate.failure and all(part.estimates[label].failure for part in analysed):
-            raise _in_subgroup(estimate.failure, by, analysed[0].value)
+            raise _in_subgroup(estimate.failure, analysed[0].where)
 
 
 def _jobs(n_jobs: int | None) -> Any:
@@ -160,17 +157,21 @@ def _jobs(n_jobs: int | None) -> Any:
     return joblib.parallel_config(n_jobs=n_jobs)
 
 
-def _subgroup(analysed: Callable[[], Part], by: str, value: Any) -> Part:
+def _where(plan: Plan, by: str, value: Any) -> str:
+    parts = {by: value} if plan.subgroup_parts is None else {k: v[value] for k, v in plan.subgroup_parts.items()}
+    return ", ".join(f"{name} = {label_of(own)}" for name, own in parts.items())
+
+
+def _subgroup(analysed: Callable[[], Part], where: str, value: Any) -> Part:
     """One that fails keeps its place."""
-    where = f"{by} = {label_of(value)}"
     try:
         return replace(analysed(), value=value, where=where)
     except PsformulaError as error:
-        return Part(value=value, where=where, failure=_in_subgroup(error, by, value))
+        return Part(value=value, where=where, failure=_in_subgroup(error, where))
 
 
-def _in_subgroup(error: PsformulaError, by: str, value: Any) -> PsformulaError:
-    return PsformulaError(f"Where {by} = {listing([value])}: {error.args[0]}", *error.args[1:])
+def _in_subgroup(error: PsformulaError, where: str) -> PsformulaError:
+    return PsformulaError(f"Where {where}: {error.args[0]}", *error.args[1:])
 
 
 def _design(study: Study) -> Part:
@@ -254,4 +255,6 @@ def comparison_notes(stage: Stage, estimator: Estimator) -> list[Note]:
     """Whether strata or matches leave the groups unlike."""
     if estimator.support.weighting != "like rows" or not isinstance(estimator, ImpliesWeights):
         return []
-    return balance_note(stage, estimator.implied_weights(stage), estimator.name)
+    weights = np.ravel(raw(stage.followed(estimator.implied_weights(stage))))
+    runs_short = isinstance(estimator, Matcher) and estimator.uses_each_row_once
+    return balance_note(stage, weights, estimator.name, "a narrower caliper, replacement, or " * runs_short)

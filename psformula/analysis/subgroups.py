@@ -1,14 +1,17 @@
 """Reading ``by``: a column, an expression, or a list of either, whose combinations are the subgroups."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from psformula.data import ambiguity
 from psformula.data.cleaning import clean, labels
-from psformula.errors import label_of, require
+from psformula.errors import PsformulaError, label_of, listing, require
+from psformula.formula.course import Course
 from psformula.formula.expression import Expression
+from psformula.formula.formulas import Formulas
 from psformula.formula.scope import Scope
 from psformula.formula.variables import with_gaps
 
@@ -17,8 +20,6 @@ def computed_subgroups(by: Any, scope: Scope) -> tuple[str | None, pd.DataFrame 
     """Unless `by` is a column, the name under which its values serve as one. For a list, also each one's parts."""
     if not isinstance(by, tuple):
         return _computed(by, scope), None
-    valid = bool(by) and all(isinstance(item, str) for item in by) and len(set(by)) == len(by)
-    require(valid, "by", list(by), "the names of different columns")
     columns = {}
     for item in by:
         name = _computed(item, scope) or scope.table.name_of(item)
@@ -32,6 +33,30 @@ def computed_subgroups(by: Any, scope: Scope) -> tuple[str | None, pd.DataFrame 
     require(parts.index.is_unique, "by", list(by), "columns whose labels, joined by commas, tell the subgroups apart")
     combined = pd.Categorical.from_codes(groups.ngroup().fillna(-1).astype(int), parts.index, ordered=True)
     return scope.adopt(", ".join(columns), combined), parts
+
+
+def require_before_the_exposure(name: str, columns: Sequence[str], formulas: Formulas) -> None:
+    """Refuse subgroups, made of these `columns`, that the exposure may have decided."""
+    if formulas.written_exposure.columns and set(formulas.written_exposure.columns) == {name}:
+        raise PsformulaError(
+            f"`by` cannot be the exposure, {name}.",
+            "Within one of its values there is nobody to compare with.",
+            'For the effect among the treated, pass estimand="ATT". For the mean under each value, call apo().',
+        )
+    surv = formulas.outcome and formulas.outcome.surv
+    ends = [surv.stop, surv.status] if surv else [formulas.response]
+    # A time or a change may be computed from a baseline value, which is then fit for subgroups.
+    later = {column for end in ends if end and set(end.columns) <= set(columns) for column in end.columns}
+    if isinstance(formulas, Course):
+        later |= {*formulas.names, *(column for side in formulas.scores for column in side.inputs)}
+        later -= set(formulas.scores[0].inputs)
+    if found := [column for column in columns if column in later]:
+        remedy = " If it is, add it to the first propensity formula." * isinstance(formulas, Course)
+        raise PsformulaError(
+            f"`by` reads {listing(found, quote=False)}, which the exposure may have changed.",
+            "The arms of such a subgroup are not alike, whatever is adjusted for.",
+            f"Make subgroups of what is known before the exposure.{remedy}",
+        )
 
 
 def _computed(by: Any, scope: Scope) -> str | None:

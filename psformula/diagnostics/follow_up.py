@@ -88,13 +88,13 @@ def _checks(stage: Any) -> list[Check]:
         'weight allows for that. Report the Cox model of the outcome: estimators="regression".'
     )
     by_the_outcome_formula = (
-        "who is censored depends on the outcome formula's covariates, and allowing for that shifts the estimate. Give "
+        "who is censored depends on covariates of the outcome model, and allowing for that shifts the estimate. Give "
         "them in `censoring` too, or report regression."
     )
     checks = [
         Check(_ignores_censoring, _has_dropout_to_weight_for, _allowing_for_dropout(1), unmodelled),
         Check(_ignores_censoring, _has_unfollowable_rows, over_own_arms, staggered),
-        Check(_has_neither_model, _dropout_follows_further_covariates, over_own_arms, by_the_outcome_formula),
+        Check(_has_no_outcome_model, _dropout_follows_further_covariates, over_own_arms, by_the_outcome_formula),
     ]
     if outcome.formula.dropout is None:
         suspicion = Check(
@@ -157,10 +157,6 @@ def _ignores_censoring(estimator: Estimator, stage: Stage) -> bool:
     return is_unmodelled and not _models_outcome_on(estimator, stage, stage.study.terms.inputs)
 
 
-def _has_neither_model(estimator: Estimator, stage: Stage) -> bool:
-    return _has_no_outcome_model(estimator, stage) and not estimator.models_censoring(stage)
-
-
 def _relies_on_censoring_model(estimator: Estimator, stage: Stage) -> bool:
     is_modelled = stage.outcome.formula.censoring is not None and isinstance(estimator, ImpliesWeights)
     return is_modelled and not _models_outcome_on(estimator, stage, stage.outcome.models.of_censoring.covariates)
@@ -175,9 +171,12 @@ def _has_unfollowable_rows(stage: Any) -> bool:
 
 
 def _dropout_follows_further_covariates(stage: Any) -> bool:
-    models = stage.outcome.models
-    has_more = not set(models.covariates) <= set(stage.study.terms.inputs)
-    return has_more and _follows(stage, stage.outcome.dropouts, models.implied)
+    """Those of the outcome model that the model of censoring lacks, given those that it has."""
+    models, is_modelled = stage.outcome.models, stage.outcome.formula.censoring is not None
+    if set(models.covariates) <= set(models.of_censoring.covariates):
+        return False
+    relative = stage.full.dropout_models()[0].relative if is_modelled else np.ones((1, stage.study.n))
+    return _follows(stage, stage.outcome.dropouts, models.implied, relative)
 
 
 def _other_censoring_follows_covariates(stage: Any) -> bool:
@@ -192,14 +191,19 @@ def _censoring_follows_covariates(stage: Any, last_time: float) -> bool:
     return _follows(stage, stage.outcome.dropouts, stage.study.propensity)
 
 
-def _follows(stage: Any, censored: np.ndarray, terms: Regressors) -> bool:
-    """A score test, in each arm, of some `terms` in a Cox model of being among the `censored`. It needs no fit."""
+def _follows(stage: Any, censored: np.ndarray, terms: Regressors, relative: np.ndarray | None = None) -> bool:
+    """A score test, in each arm, of some `terms` in a Cox model of being among the `censored`. It needs no fit.
+
+    `relative` are the rows' hazards under a model that is already fitted.
+    """
     study, statistic, df = stage.study, 0.0, 0
     if not censored.any() or not 1 < terms.observed.width <= MOST_COLUMNS:
         return False
     for level, arm in enumerate(study.exposure.arms):
         sets, weights = stage.follow_up.dropout_sets(arm, censored), study.sampling.weights[:, arm]
-        expected, columns = sets.while_at_risk(sets.hazards(weights)), terms.in_arm(level)
+        own = 1 if relative is None else relative[:, arm]
+        hazards = sets.failed(weights) / np.maximum(sets.at_risk(weights * own), 1e-300)
+        expected, columns = own * sets.while_at_risk(hazards), terms.in_arm(level)
         score, variance = (
             columns.transposed_times(weights * (censored[arm] - expected)),
             columns.gram(weights**2 * expected),

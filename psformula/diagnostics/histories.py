@@ -84,11 +84,11 @@ def _expected_size(stage: Any, number: int) -> float:
     return size * len(history.completers) / stage.study.n
 
 
-def explosion(stage: Any, needed: Callable[[int], float]) -> str | None:
+def explosion(stage: Any, needed: Callable[[float], float]) -> str | None:
     """Where the weights rest on few rows, if they do: among one history's followers, or all who have the outcome."""
-    history = stage.history
+    history, sampled = stage.history, effective_size(stage.study.sampling.weights[0]) / stage.study.n
     for number, rows in enumerate(history.group_sizes):
-        if rows >= FEW_FOLLOWERS and (size := _expected_size(stage, number)) < needed(rows):
+        if rows >= FEW_FOLLOWERS and (size := _expected_size(stage, number)) < needed(sampled * rows):
             return f"the {rows:,} with {history.describe(number)} can be expected to count as {size:,.0f}"
     size, rows = effective_size(stage.followed(stage.balancing)[0]), len(history.completers)
     return f"the {rows:,} who have the outcome count as {size:,.0f}" if size < LEAST_SHARE * rows else None

@@ -134,12 +134,15 @@ def _not_normal(stage: Stage, expected: np.ndarray, residual: np.ndarray) -> lis
         "has tails unlike a normal's": (weights @ (squares * squares) - 3, 24, LARGE_KURTOSIS),
         "varies more in some rows than in others": (weights @ (squares * standard(expected)), 2, LARGE_TREND),
     }
-    rows = effective_size(weights)
+    # Where whole clusters share a dose, each cluster counts as one row.
+    clustering = np.square(stage.study.sampling.by_unit((weights * r)[None])).sum() / np.square(weights * r).sum()
+    rows = effective_size(weights) / max(clustering, 1)
+    instead = "ps_regression" if stage.score.linearisation is None else "entropy_balancing"
     for words, (size, variance, large) in departures.items():
         if abs(size) > max(large, PLAIN * np.sqrt(variance / rows)):
             text = (
                 f"It cannot be trusted: it needs a normal density, and given the covariates the dose {words}. Prefer "
-                "entropy_balancing or g_estimation, which need no density, or transform the dose."
+                f"{instead}, which needs no density, or transform the dose."
             )
             return [Mark(Note("mark", text), lambda estimator: estimator.support.needs_density, of_density=True)]
     return []

@@ -9,6 +9,7 @@ from psformula.diagnostics import histories
 from psformula.diagnostics.balance import IMBALANCE, worst_imbalance
 from psformula.diagnostics.marks import Mark, score_marks
 from psformula.errors import counted
+from psformula.estimators.base import Estimator
 from psformula.models.families import LOGIT
 from psformula.models.scores import effective_size
 from psformula.notes import Note
@@ -23,6 +24,8 @@ from psformula.study.stage import Stage
 SEVERE_IMBALANCE = 0.25
 LEAST_SHARE, ROOTS_OF_ROWS = 0.35, 30
 LEAST_ATO_SHARE = 0.2
+#: The least effective size that the weights may turn out to have, as a share of the one that they must promise.
+LEAST_OF_NEEDED = 0.1
 FEW_CLUSTERS = 30
 RARE_LEVEL = 20
 
@@ -43,9 +46,10 @@ def screen(stage: Stage, weighs: bool) -> Screen:
     """Refuse data without overlap. `weighs` says that some row divides by the score."""
     separation = check_positivity(stage.score, stage.study) if weighs or not stage.study.learns_score else []
     found = _overlap(stage.score, stage, weighs)
-    is_checked = weighs and not found.marks  # Under poor overlap no further term would mend the balance.
+    marks = (*found.marks, *score_marks(stage.score, stage))
+    is_checked = weighs and not marks  # Otherwise the weights are known to be wrong, and no further term would do.
     balance = balance_note(stage, raw(stage.followed(stage.balancing))[0], "weighting") if is_checked else []
-    return Screen((*found.notes, *separation, *balance), (*found.marks, *score_marks(stage.score, stage)))
+    return Screen((*found.notes, *separation, *balance), marks)
 
 
 @screen.register
@@ -64,8 +68,11 @@ def _(stage: HistoryStage, weighs: bool) -> Screen:
     return Screen((Note("overlap", text, True),), (mark,))
 
 
-def _needed(rows: int) -> float:
-    """The least expected effective size: 35% of the rows, falling as 30/√rows where the normal approximation copes."""
+def _needed(rows: float) -> float:
+    """The least expected effective size: 35% of the rows, falling as 30/√rows where the normal approximation copes.
+
+    `rows` are those that the sampling weights alone leave.
+    """
     return min(LEAST_SHARE * rows, ROOTS_OF_ROWS * np.sqrt(rows))
 
 
@@ -85,14 +92,14 @@ def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
     explained = max(1 - raw(score.conditional.variance).item() / np.cov(score.doses, aweights=case, ddof=0), 0)
     # The normal model's E[w²] is (1 - R²) / sqrt(1 - 4R²), and infinite from R² = 1/4.
     expected = effective_size(case) * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
-    if expected >= _needed(stage.study.n):
+    if expected >= _needed(effective_size(case)):
         return Screen()
     text = (
         f"Poor overlap: the covariates explain {explained:.0%} of the dose's variance. The weights have an expected "
         f"effective size of {expected:,.0f} of {stage.study.n:,}, so the weighting rows cannot be trusted. Prefer "
-        "ps_regression or g_estimation."
+        "ps_regression."
     )
-    mark = Mark(_untrusted("ps_regression or g_estimation"), lambda estimator: estimator.support.weighting is not None)
+    mark = Mark(_untrusted("ps_regression"), lambda estimator: estimator.support.weighting is not None)
     return Screen((Note("overlap", text, True),) * weighs, (mark,))
 
 
@@ -109,7 +116,7 @@ def _(score: LevelScore, stage: Stage, weighs: bool) -> Screen:
         return Screen((Note("overlap", f"Poor overlap: the ATO describes few of the rows. {sizes}", True),) * few)
     expected, needed = _effective_sizes(score, stage, score.target.focal)
     if (expected >= needed).all():
-        return Screen()
+        return _dominant_weight(score, stage, needed) if weighs else Screen()
     choices = exposure.focal_choices().items()
     sound = [choice for choice, focal in choices if np.greater_equal(*_effective_sizes(score, stage, focal)).all()]
     instead = " or ".join([*sound, 'estimand="ATO"'])
@@ -122,6 +129,25 @@ def _(score: LevelScore, stage: Stage, weighs: bool) -> Screen:
     )
     mark = Mark(_untrusted(instead), lambda estimator: estimator.support.adjusts, spares_ato=True)
     return Screen((Note("overlap", text, True),), (mark,))
+
+
+def _dominant_weight(score: LevelScore, stage: Stage, needed: np.ndarray) -> Screen:
+    """Overlap can be good on the whole, while an outlier has an exposure that its score all but rules out."""
+    weights, exposure = raw(stage.followed(stage.balanced_weights))[0], score.exposure
+    for level, arm in enumerate(exposure.arms):
+        if (size := effective_size(weights[arm])) < LEAST_OF_NEEDED * needed[level]:
+            text = (
+                f"Poor overlap: one row has {weights[arm].max() / weights[arm].sum():.0%} of the weight where "
+                f"{exposure.describe(level)}, which leaves an effective size of {size:,.0f} of "
+                f"{exposure.counts[level]:,}. Look for an outlier among its covariates, and see weights()."
+            )
+            mark = Mark(_untrusted("a logarithm or a spline of that covariate, or trimming"), _divides_by_the_score)
+            return Screen((Note("overlap", text, True),), (mark,))
+    return Screen()
+
+
+def _divides_by_the_score(estimator: Estimator) -> bool:
+    return estimator.support.weighting == "inverse"
 
 
 def _effective_sizes(score: LevelScore, stage: Stage, focal: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -138,10 +164,11 @@ def _effective_sizes(score: LevelScore, stage: Stage, focal: int | None) -> tupl
         ]
     squares, population = tilted * tilted, stage.study.n if focal is None else counts[focal]
     expected = np.array([tilted.sum() ** 2 / (squares / chance).sum() for chance in chances])
-    return expected, np.array([_needed(min(rows, population)) for rows in counts])
+    sampled = effective_size(stage.study.sampling.weights[0]) / stage.study.n
+    return expected, np.array([_needed(sampled * min(rows, population)) for rows in counts])
 
 
-def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]:
+def balance_note(stage: Stage, balancing: np.ndarray, method: str, first_try: str = "") -> list[Note]:
     worst, size, measure = worst_imbalance(stage, balancing)
     if worst is None or not size > IMBALANCE:
         return []
@@ -149,7 +176,7 @@ def balance_note(stage: Stage, balancing: np.ndarray, method: str) -> list[Note]
     is_category = worst.categories is not None or np.isin(worst.data, (worst.data.min(), worst.data.max())).all()
     text = (
         f"Poor balance after {method}: {worst.name} keeps {measure} of {size:.2f}. See balance(), and try "
-        f"{'its' if is_category else 'squares or'} interactions {remedy}."
+        f"{first_try}{'its' if is_category else 'squares or'} interactions {remedy}."
     )
     return [Note("balance", text, warn=size > SEVERE_IMBALANCE)]
 
@@ -194,4 +221,6 @@ def _(exposure: Dose, stage: Stage) -> list[Note]:
     outside = [f"{point:g}" for point in points if isinstance(point, float) and not low <= point <= high]
     where = f"in `at` lies outside the observed doses ({low:g} to {high:g})"
     text = f"{', '.join(outside[:6])} {where}: estimates there are extrapolation."
-    return [Note("estimand", text, warn=True)] * bool(outside)
+    is_a_line = any(isinstance(p, float) for p in points) and stage.outcome.models.is_straight_in_the_exposure
+    shape = f"The formula makes the curve straight on its model's scale. Use ns({exposure.label}, 3) to bend it."
+    return [*[Note("estimand", text, warn=True)] * bool(outside), *[Note("estimand", shape)] * is_a_line]

@@ -30,6 +30,7 @@ class Basis:
     SCORE = "Relies on the propensity model"
     SCORE_AND_EFFECT = "Relies on the propensity model and on its own model of the effect"
     EITHER = "Doubly robust: relies on either model"
+    EITHER_IF_CENSORED = "Doubly robust: relies on the outcome model, or on those of propensity and censoring"
     BOTH = "Relies on both models"
     LINEAR_OUTCOME = "Relies on the outcome being linear in the propensity terms"
     NO_MODEL = "Relies on no model"

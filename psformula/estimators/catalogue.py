@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from psformula.errors import PsformulaError, listing, require, suggestion
 from psformula.estimators.balancing import CBPS, EntropyBalancing
-from psformula.estimators.base import Estimator
+from psformula.estimators.base import Estimator, Matcher
 from psformula.estimators.bayesian import CutFeedback, Joint, TwoStep
 from psformula.estimators.dose.balancing import DoseEntropyBalancing
 from psformula.estimators.dose.curves import IPWCurve, NaiveCurve, RegressionCurve, WeightedRegressionCurve
@@ -165,7 +165,9 @@ class Selection(NamedTuple):
                 raise PsformulaError(
                     f"The estimator {label} does not apply to this request.",
                     f"{obstacle[0].upper()}{obstacle[1:]}.",
-                    "Change the request, or leave `estimators` out to get those that apply.",
+                    "Change the request."
+                    if all(isinstance(own, Matching | Matcher) for own in self.estimators.values())
+                    else "Change the request, or leave `estimators` out to get those that apply.",
                 )
             elif isinstance(stage.study.exposure, version.support.exposures) and isinstance(
                 stage.outcome, version.support.outcomes

@@ -32,8 +32,12 @@ class Surv(NamedTuple):
         require(bool(valid), "Surv", response.label, "columns, as Surv(time, status) or Surv(start, stop, status)")
         kinds = ("counting", "mstate") if len(parts) == 3 else ("right", "mstate")
         is_known = kind is None or (isinstance(kind, Constant) and kind.value in kinds)
-        wanted = f'type="{kinds[0]}" with these arguments, or none. Left and interval censoring are not supported'
-        require(is_known, "Surv", response.label, wanted)
+        if not is_known:
+            raise PsformulaError(
+                "Only times that are censored on the right are supported, and not left or interval censoring.",
+                f"Found {response.label}.",
+                f'If the event is only known to come later in your censored rows, write type="{kinds[0]}", or none.',
+            )
         start, stop, status = [None, *parts, None][:3] if len(parts) < 3 else parts
         return cls(start, stop, status)  # type: ignore[arg-type]
 

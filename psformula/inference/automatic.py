@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from psformula.estimators.base import BOOTSTRAPS, Estimator, Matcher
+from psformula.estimators.base import BOOTSTRAPS, Estimator, ImpliesWeights, Matcher, Stratifies
 from psformula.inference.estimate import Estimate
 from psformula.inference.information import Information, regression_df
 from psformula.inference.mover import Mover
@@ -36,10 +36,10 @@ class Automatic:
         """The stage whose derivatives are corrected for leverage."""
         return self.stage.full.under(self.stage.weights, corrected=True)
 
-    def information(self, estimator: Estimator) -> Information:
+    def information(self, estimator: Estimator, its_own: bool = False) -> Information:
         """Under the estimator's own weights, the inverse probability weights, or the sampling weights alone."""
         stage, is_matched = self.stage, isinstance(estimator, Matcher) and estimator.holds_its_weights(self.stage)
-        has_its_own = is_matched or estimator.support.weighting == "balancing"
+        has_its_own = is_matched or estimator.support.weighting == "balancing" or its_own
         weighted, groups = estimator.support.weighting is not None, estimator.groups(stage)
         key = estimator if has_its_own or groups is not stage.study.exposure.arms else weighted
         if key not in self._information:
@@ -62,7 +62,12 @@ class Automatic:
 
     def design_df(self, estimator: Estimator) -> np.ndarray:
         """For each comparison, the fewer of those that its arms promise and of those that its outcome model does."""
-        by_arms = np.array(list(map(self.information(estimator).df, self.stage.outcome.contrasts.comparisons)))
+        # Strata cap an outlier's weight, so they may hold more than the inverse probability weights promise.
+        has_strata = isinstance(estimator, Stratifies) and isinstance(estimator, ImpliesWeights)
+        comparisons = self.stage.outcome.contrasts.comparisons
+        by_arms = np.max(
+            [list(map(self.information(estimator, own).df, comparisons)) for own in {False, has_strata}], 0
+        )
         if not (estimator.support.reads_covariates and self.stage.study.sampling.clustered):
             return by_arms
         return np.minimum(by_arms, regression_df(self.stage, estimator.support.model))

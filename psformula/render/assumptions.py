@@ -29,6 +29,9 @@ def assumptions(result: Findings, balance: BalanceTable, overlap: OverlapTable) 
     course = result.analysis.plan.course
     sides = course.scores if course else [result.analysis.plan.study.terms]
     variables = counted(len({name for side in sides for name in side.inputs}), "variable")
+    measured = f"{variables} entered the score{'s' * bool(course)}."
+    if result.analysis.plan.request.scores is not None:
+        measured = "The scores were supplied."
     rows = [
         [
             "Correct models",
@@ -38,8 +41,7 @@ def assumptions(result: Findings, balance: BalanceTable, overlap: OverlapTable) 
         ],
         [
             "No unmeasured confounding",
-            f"{variables} entered the score{'s' * bool(course)}. The E-value says how strong a missing one would have "
-            "to be.",
+            f"{measured} The E-value says how strong a missing confounder would have to be.",
             "Whether one exists. That takes knowledge of the subject.",
         ],
         [

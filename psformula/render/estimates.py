@@ -25,7 +25,8 @@ def document(findings: Findings, labels: Labels, width: int = WIDTH) -> Document
     notes = [*map(str, first), *table.footnotes, *(str(note) for note in findings.analysis.notes if note not in first)]
     if findings.analysis.completed:
         notes.append(
-            "FMI, the fraction of missing information, is the share of a row's variance that is due to the gaps."
+            "FMI, the fraction of missing information, is the share of a row's variance that is due to the gaps. "
+            "Counts are means over the data sets, and the figures in a note are those of one."
         )
     if plan.request.inference == "naive":
         notes.append('Note: inference="naive" treats the score as known. It is for teaching and comparison.')
@@ -96,16 +97,20 @@ def plot(findings: Findings, labels: Labels, ax: Any, estimators: str | Sequence
     def where(row: Row) -> str:
         return labels.subgroup(findings.analysis, row.part.value)
 
+    is_a_dose_curve = not study.exposure.levels and len(comparisons) > 2
+    if is_a_dose_curve and estimators is None and len(findings.analysis.parts) > 1:
+        rows = [row for row in rows if row.estimator == findings.analysis.primary]
     table = pd.DataFrame(
         {key: [getattr(row, key) for row in rows] for key in ("level", "estimate", "conf_low", "conf_high", "marked")}
     )
-    if not study.exposure.levels and len(comparisons) > 2:
+    if is_a_dose_curve:
         reference = comparisons[0].labels[1]
         label = measure + ("" if reference is None else f", against {label_of(reference)}")
         table["name"] = [", ".join(filter(None, [name(row), where(row)])) for row in rows]
         return estimate_plots.curves(table, study.exposure.values.data, (labels(study.exposure.label), label), ax)
     if len({row.when for row in rows}) > (MOST_TIMES_IN_A_FOREST if findings.scale else 2):
         rows = rows if estimators is not None else [row for row in rows if row.estimator == findings.analysis.primary]
+        rows = [row for row in rows if row.part.study is not None]
         several = len({row.estimator for row in rows}) > 1
         names = [
             ", ".join(filter(None, [contrast(row), name(row) * several, where(row)]))

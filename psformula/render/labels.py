@@ -74,6 +74,8 @@ class Labels:
 
     def subgroup(self, analysis: Analysis, value: Any) -> str:
         by = analysis.plan.study.rows.roles.get("by")
+        if (parts := analysis.plan.subgroup_parts) is not None:
+            return ", ".join(self.level(name, parts.at[value, name]) for name in parts)
         return "" if by is None else self.level(by, value)
 
 
@@ -100,6 +102,7 @@ def _names(analysis: Analysis) -> Iterator[str]:
     plan, study = analysis.plan, analysis.plan.study
     yield from (*plan.table.names, *plan.selection.estimators, *study.rows.roles.values(), study.exposure.label)
     yield from (column.term for column in study.encoder.columns(study.terms))
+    yield from () if plan.subgroup_parts is None else plan.subgroup_parts.columns
     yield from [plan.outcome.label] if plan.outcome else []
 
 
@@ -107,5 +110,7 @@ def _levels(analysis: Analysis) -> Iterator[tuple[str, Any]]:
     study = analysis.plan.study
     yield from ((name, study.rows.columns[name].levels) for name in study.terms.inputs)
     yield from ((name, study.rows.groups[name].levels) for role, name in study.rows.roles.items() if role == "by")
+    parts = analysis.plan.subgroup_parts
+    yield from () if parts is None else ((str(name), parts[name].unique().tolist()) for name in parts)
     yield study.exposure.label, study.exposure.levels
     yield from ((own.label, own.levels) for own in getattr(study.exposure, "at_each_time", ()))

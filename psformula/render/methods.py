@@ -200,7 +200,7 @@ def _described(analysis: Analysis, label: str, labels: Labels) -> str:
         text += f", which used {used:,} of the {analysis.n:,} observations"
         if label == analysis.primary and (arms := arm_names(analysis, labels)) and not analysis.plan.course:
             by_arm = zip(rows_used_by_arm(analysis, label), arms, strict=True)
-            text += f" ({joined(f'{n:,} with {arm}' for n, arm in by_arm)})"
+            text += f" ({joined(f'{n:,} with {arm}' for n, arm in by_arm)}{', on average' * bool(analysis.completed)})"
     estimands = " ".join(part.estimates[label].estimand for part, _ in parts)
     if "restricted" in estimands:
         text += " and describes only those of the target population who had a counterpart"
@@ -322,14 +322,15 @@ def _intervals(result: Findings, labels: Labels) -> Iterator[str]:
 
     if by_source:
         commonest = max(by_source, key=lambda source: len(by_source[source]))
+        some = "in some subgroups" if len(result.analysis.parts) > 1 else "at some times"
         exceptions = [
-            f"for {titles(users)}, from {source}" for source, users in by_source.items() if source != commonest
+            f"for {titles(users)}{f' {some}' * any(user in by_source[commonest] for user in users)}, from {source}"
+            for source, users in by_source.items()
+            if source != commonest
         ]
-        cells = ["subgroups"] * (len(result.analysis.parts) > 1) + ["times"] * (len({row.when for row in rows}) > 1)
-        where = f", for the {joined(cells)} whose data call for it" * _overlaps(by_source)
         sources = "; ".join([commonest, *exceptions])
         held = ", with the learners' predictions held fixed" * bool(result.analysis.plan.study.learning)
-        yield f"The {100 * result.conf_level:g}% confidence intervals come from {sources}{where}{held}."
+        yield f"The {100 * result.conf_level:g}% confidence intervals come from {sources}{held}."
     if widened := titles(estimators[row.estimator] for row in rows if row.source.widened):
         yield (
             f"Those of {widened} were widened by the variance expected of heavily weighted rows absent by chance, a "
@@ -338,13 +339,9 @@ def _intervals(result: Findings, labels: Labels) -> Iterator[str]:
     if lacking := titles(estimators[r.estimator] for r in rows if isnan(r.std_error) and not r.source.has_failed):
         yield f"No interval could be given for {lacking}."
     if marked := titles(estimators[row.estimator] for row in rows if row.marked):
-        yield f"The package marked the estimates of {marked} as not to be trusted on these data."
-
-
-def _overlaps(by_source: dict[str, list[Estimator]]) -> bool:
-    """Whether one estimator's intervals have several sources."""
-    users = [estimator for estimators in by_source.values() for estimator in set(estimators)]
-    return len(users) > len(set(users))
+        labels_marked = {row.estimator for row in rows if row.marked}
+        all_or_some = "the" if all(row.marked for row in rows if row.estimator in labels_marked) else "some"
+        yield f"The package marked {all_or_some} estimates of {marked} as not to be trusted on these data."
 
 
 def _checks(result: Findings, labels: Labels) -> Iterator[str]:

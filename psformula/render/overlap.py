@@ -65,13 +65,13 @@ def plot(found: OverlapTable, labels: Labels, ax: Any, kind: str = "scores", est
     def pooled(part: Callable[[Arm], np.ndarray]) -> dict[str, np.ndarray]:
         return {name: np.hstack(list(map(part, arms))) for name, arms in zip(names, by_level.values(), strict=True)}
 
-    def weights(label: Any) -> dict[str, np.ndarray]:
+    def weights(label: Any, at_the_end: bool = False) -> dict[str, np.ndarray]:
         require(label in known, "estimator", label, f"one with weights in this table: {known}")
-        return pooled(lambda arm: arm.weights[label])
+        return pooled(lambda arm: arm.weights[label] * (arm.for_censoring if at_the_end else 1))
 
     if kind == "weights":
         estimator = estimator or found.matching or ("ipw" if "ipw" in known else next(iter(known), None))
-        return diagnostic_plots.weights(weights(estimator), f"Weight ({labels(estimator)})", ax)
+        return diagnostic_plots.weights(weights(estimator, at_the_end=True), f"Weight ({labels(estimator)})", ax)
     scores, estimator = pooled(lambda arm: arm.scores), estimator or found.matching
     if found.by_time:
         require(estimator is None, "estimator", estimator, 'it only with kind="weights", for several times')

@@ -54,7 +54,12 @@ def answer(result: Findings, labels: Labels) -> list[str | Document]:
     estimands = " or ".join(dict.fromkeys(row.estimand for row in rows))
     used = counted(rows_used(analysis, analysis.primary))
     basis = f"This is the {estimands} by {estimator.title or estimator.name}, from {used}."
-    cautions = [note.text for row in rows for note in row.notes if note.warn or note.code in ("mark", "failure")]
+    cautions = [
+        f"Where {row.where}: " * bool(row.where) + note.text
+        for row in rows
+        for note in row.notes
+        if note.warn or note.code in ("mark", "failure")
+    ]
     cautions += [note.text for note in analysis.notes if note.warn]
     return [
         *found,
@@ -127,6 +132,10 @@ def sensitivity(result: Findings, labels: Labels) -> list[str | Document]:
     return [words, Document("", grids=[Grid("", headers, rows, "llrrr")]), *_hidden_bias(result.analysis, labels)]
 
 
+def _critical(gamma: float) -> str:
+    return fixed(gamma, 2) if gamma > 1 else "already past it"
+
+
 def _hidden_bias(analysis: Analysis, labels: Labels) -> list[str | Document]:
     """Nothing, unless a row has matched pairs."""
     try:
@@ -138,7 +147,7 @@ def _hidden_bias(analysis: Analysis, labels: Labels) -> list[str | Document]:
         for part, stage in analysis.stages()
     }
     rows = [
-        [where or "all", *map(p_text, bounds.p_upper(np.array(GAMMAS))), fixed(bounds.critical_gamma(), 2)]
+        [where or "all", *map(p_text, bounds.p_upper(np.array(GAMMAS))), _critical(bounds.critical_gamma())]
         for where, bounds in found.items()
     ]
     words = (

@@ -180,7 +180,12 @@ class Request:
 
 
 def _read_by(by: Any) -> Any:
-    return (by[0] if len(by) == 1 else tuple(by)) if isinstance(by, list | tuple) else by
+    if not isinstance(by, list | tuple | pd.Index):
+        return by
+    names = tuple(by)
+    valid = bool(names) and all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    require(valid, "by", [getattr(name, "name", name) for name in names], "the names of different columns, as text")
+    return names[0] if len(names) == 1 else names
 
 
 def _is_trim(trim: Any) -> bool:

@@ -87,8 +87,23 @@ def survival():
         theirs, answer = in_r(problem.data, "library(survival); library(riskRegression)", peer, runs=1)
         assert abs(found["estimate"][0] - answer) < 0.1 * found["std_error"][0]
         yield comparison(f"{name} risk, {n:,} × 12", ours, "riskRegression's ate", theirs, target)
+    problem, call = followed(5000, 12)
+    ours, found = timed(partial(call, estimators="ipw", censoring=f"~ z + {problem.terms}"))
+    in_periods = (
+        f"e <- fitted(glm(z ~ {problem.terms}, binomial, d)); d$w <- ifelse(d$z == 1, 1 / e, 1 / (1 - e)); "
+        f"d$id <- seq(nrow(d)); lost <- coxph(Surv(time, 1 - status) ~ z + {problem.terms}, d); "
+        'd$r <- predict(lost, type = "risk"); H <- with(basehaz(lost), stepfun(time, c(0, hazard))); '
+        "s <- survSplit(Surv(time, status) ~ z + w + r + id, d, cut = unique(d$time)); "
+        "exp(coef(coxph(Surv(tstart, time, status) ~ z, s, weights = w * exp((r - 1) * H(tstart)), cluster = id)))"
+    )
+    theirs, answer = in_r(problem.data, "library(survival)", in_periods)
+    assert abs(np.log(found["estimate"][0] / answer)) < 0.5 * found["std_error"][0]
+    yield comparison("hazard ratio with censoring weights, 5,000 × 12", ours, "R's survSplit and coxph", theirs, 2)
     problem, call = followed(100_000)
+    problem.data["start"] = problem.data["time"] * np.random.default_rng(0).uniform(-1, 0.5, 100_000).clip(0)
     for name, work in {
+        "ipw risk with censoring weights": partial(call, estimators="ipw", times=1, censoring="~ z"),
+        "the table for delayed entry": partial(problem.tidy, y="Surv(start, time, status)", times=1),
         "aipw risk": partial(call, estimators="aipw", times=1),
         "aipw restricted mean": partial(call, estimators="aipw", times=1, measure="rmst"),
         "whole curves by ipw": partial(call, estimators="ipw", call=psf.apo),
@@ -121,6 +136,13 @@ def matching():
         times = timed(ours(problem, method=method))[0], "StatsPAI", timed(peer, least=1)[0]
         yield comparison(f"{method} matching, 10,000 × 12", *times, target)
     problem = Problem(5000, 12)
+    adjusted = f'm <- match.data(matchit(z ~ {problem.terms}, d)); coef(lm(y ~ z * qlogis(distance), m))[["z"]]'
+    times = (
+        timed(ours(problem, replace=False))[0],
+        "MatchIt and lm",
+        next(in_r(problem.data, "library(MatchIt)", adjusted)),
+    )
+    yield comparison("pairs, adjusted for the score, 5,000 × 12", *times, 2)
     full = f'mean(matchit(z ~ {problem.terms}, d, method = "full")$weights)'
     theirs = next(in_r(problem.data, "library(MatchIt); options(optmatch_max_problem_size = Inf)", full, runs=1))
     yield comparison("full matching, 5,000 × 12", timed(ours(problem, method="full"))[0], "MatchIt", theirs, 100)
@@ -175,6 +197,8 @@ def paper():
         result, subgroups = problem.result(), problem.result(by="event")
         yield alone(f"table1(), {n:,} × 20", lambda result=result: str(result.table1()))
         yield alone(f"compare(), {n:,} × 20", lambda both={"All": result, "By": subgroups}: str(psf.compare(both)))  # noqa: B006
+        balanced = partial(psf.ate, f"dose ~ {problem.terms}", "y ~ dose", problem.data, estimators="entropy_balancing")
+        yield alone(f"entropy balancing of a dose, {n:,} × 20", balanced)
         yield alone(f"missing outcomes, {n:,} × 20", partial(with_gaps, problem))
 
 

@@ -126,7 +126,7 @@ def test_a_subgroup_that_cannot_be_analysed_keeps_its_rows(data):
     assert len(rural) == 12 and rural["estimate"].isna().all() and rural["note"].str.contains("no rows").all()
     named = psf.ate("t ~ x", "y ~ t", data, by="g", estimators="ipw").tidy()
     assert named["estimate"].isna().tolist() == (named["g"] == "rural").tolist()
-    with refused("Where g = 'east'.*does not apply"):
+    with refused("Where g = east.*does not apply"):
         psf.ate("t ~ x", "y ~ t", data, by="g", estimators="hirano_imbens")
 
 

@@ -127,3 +127,46 @@ def test_scores_that_are_too_high_throughout_are_marked():
     call = partial(psf.ate, "t ~ x + v", "y ~ t", data, estimators="ipw_ht")
     assert "too high on average" in call(scores=expit(np.log(scores / (1 - scores)) + 0.6)).tidy()["note"].item()
     assert not call(scores=scores).tidy()["marked"].item()
+
+
+@pytest.mark.parametrize("z", ["t", "dose"])
+def test_unequal_sampling_weights_are_not_poor_overlap(z):
+    data = cohort(3000).assign(w=lambda d: np.where(d["site"] < 8, 20, 1))
+    assert not psf.ate(f"{z} ~ x + v", f"y ~ {z}", data, weights="w", estimators="aipw").tidy()["marked"].any()
+
+
+def test_an_outlier_with_most_of_the_weight_marks_only_the_rows_that_divide_by_the_score():
+    data = cohort(3000)
+    data.loc[data.index[data["t"] == 0][0], "x"] = 16
+    table = by_estimator(psf.ate("t ~ x + v + g", "y ~ t", data))
+    assert table["marked"][["ipw", "aipw"]].all() and not table["marked"][["regression", "stratification"]].any()
+    assert not table["df"]["stratification"] < 30
+
+
+def test_a_normal_dose_that_whole_clusters_share_is_not_called_skewed():
+    def is_marked(seed):
+        data = cohort(2000, seed).assign(dose=lambda d: np.random.default_rng(seed).normal(size=60)[d["site"]])
+        return psf.ate("dose ~ x", "y ~ dose", data, cluster="site", estimators="ipw").tidy()["marked"].item()
+
+    assert sum(map(is_marked, range(20))) <= 1
+
+
+def test_a_balanced_dose_allows_for_an_effect_that_varies():
+    data = skewed_dose(20_000).assign(y=lambda d: d["y"] + 0.5 * d["dose"] * d["x"])
+    result = psf.ate("dose ~ x", "y ~ dose", data, estimators=["entropy_balancing", "matching"])
+    assert errors_from(0.5 + 0.5 * data["x"].mean(), result)["entropy_balancing"] < 3
+    assert result["matching"]["estimand"] == "ATE (if constant)"
+
+
+def test_a_balanced_dose_takes_whole_weights_as_repeated_rows():
+    data = skewed_dose(600).assign(w=lambda d: 1 + d.index % 3)
+    call = partial(psf.ate, "dose ~ x", "y ~ dose", estimators="entropy_balancing")
+    assert_same(numbers(call(data, weights="w"))[:, 0], numbers(call(data.loc[data.index.repeat(data["w"])]))[:, 0])
+
+
+def test_with_shared_clusters_heterogeneity_is_hotellings_test():
+    data = cohort(3000).assign(site=lambda d: d["site"] % 12)
+    test = psf.ate(
+        "t ~ x", "y ~ t", data, by="g", cluster="site", estimators="ipw", inference="sandwich"
+    ).heterogeneity()
+    assert test["p_value"].item() == pytest.approx(stats.f.sf(test["statistic"].item() * 10 / 22, 2, 10))

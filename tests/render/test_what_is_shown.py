@@ -93,13 +93,13 @@ def test_matched_curves_end_with_the_matched_rows_and_count_only_them():
 
 
 def test_weights_hold_those_for_censoring():
-    data = followed(4000)
-    result = psf.apo("t ~ x", "Surv(time, status) ~ t", data, times=1, censoring="~ t", estimators="ipw")
-    weights, had = result.weights(), (data["time"] <= 1) * data["status"]
-    assert weights.eq(0).equals((data["status"] == 0) & (data["time"] < 1))
-    assert_same(
-        (weights * had).groupby(data["t"]).sum() / weights.groupby(data["t"]).sum(), numbers(result)[:, 0], 0.01
-    )
+    """Censoring has the hazard exp(0.6 x) / 2, so the true weights are known."""
+    data = followed(8000)
+    result = psf.apo("t ~ 1", "Surv(time, status) ~ t", data, times=1, censoring="~ x", estimators="ipw")
+    weights, hazards, until = result.weights(), np.exp(0.6 * data["x"].to_numpy()) / 2, np.minimum(data["time"], 1)
+    factors = weights / psf.propensity("t ~ 1", data).weights()
+    rest = np.log(factors) - hazards * until  # What is left depends on the time alone.
+    assert factors.max() > 3 and rest[until == 1].std() < 0.05 and "for `censoring`" in str(result.overlap())
     assert result.overlap().tidy()["max_weight"].max() == weights.max()
 
 
@@ -160,6 +160,7 @@ def test_a_list_of_columns_gives_their_combinations(data):
     ]
     assert_same(numbers(result), alone)
     assert result.tidy()["g"].tolist() == np.repeat(["east", "north", "west"], 2).tolist() and result.n == 495
+    assert "where East, k > 2" in result.summary(labels={"g = east": "East"})
 
 
 @pytest.mark.parametrize(
@@ -170,6 +171,9 @@ def test_a_list_of_columns_gives_their_combinations(data):
         (lambda d: psf.propensity(d, "t ~ x"), "frame stands where `formula`"),
         (lambda d: psf.ate("t ~ x", "y ~ t", d, weights=d["w"]), "weights='w'"),
         (lambda d: psf.ate("t ~ x", "y ~ t", d, by="t"), "cannot be the exposure"),
+        (lambda d: psf.ate("t ~ x", "y ~ t", d, by="I(y > 3)"), "reads y, which the exposure"),
+        (lambda d: psf.ate("t ~ x", "Surv(time, status) ~ t", d, by=["g", "status"]), "reads status"),
+        (lambda d: psf.ate(["t ~ x", "event ~ t + v"], "y ~ t * event", d, by="I(v > 0)"), "reads v.*first propensity"),
         (lambda d: psf.ate("t ~ x", "y ~ t", d, by="v"), r"cut\("),
         (lambda d: psf.ate("t ~ x", "y ~ t", d.head(80), by="v"), r"cut\("),
         (lambda d: psf.ate("t ~ x", 'Surv(time, status, type="left") ~ t', d), "interval censoring"),
@@ -213,3 +217,25 @@ def test_a_coverage_of_all_has_a_monte_carlo_interval():
     assert set(study["coverage"]) <= {0, 1}
     bars = np.vstack([bar for own in study.plot("coverage", Figure()).collections for bar in own.get_segments()])
     assert ((bars[:, 0] > 0.3) & (bars[:, 0] < 0.7)).any()
+
+
+def test_a_drawn_curve_has_the_events_at_time_0_and_the_sampling_weights():
+    data = followed(900).assign(time=lambda d: np.floor(40 * d["time"]) / 40)
+    call = partial(psf.apo, "t ~ x", "Surv(time, status) ~ t", data, weights="w", estimators="ipw")
+    line, times = call().plot(ax=Figure()).lines[0], np.arange(0.01, 2.5, 0.025)
+    drawn = line.get_ydata()[np.searchsorted(line.get_xdata(), times, "right") - 1]
+    assert drawn[0] > 0
+    assert_same(drawn, call(times=times).tidy().query("level == 0")["estimate"], 1e-6)
+
+
+def test_imputed_and_trimmed_curves_are_pooled_and_count_the_mean_of_the_data_sets():
+    data = followed().assign(x=lambda d: d["x"].mask(d["k"] == 1))
+    result = psf.apo("t ~ x + v", "Surv(time, status) ~ t", data, missing=psf.Impute(3), seed=1, trim=(0.3, 0.6))
+    treated = round(data["t"][result.scores.index.get_level_values(1)].sum() / 3)
+    assert result["ipw"]["std_error"].notna().all() and re.search(rf"\nt = 1 +{treated} ", str(result))
+    assert str(treated) in [text.get_text() for text in result.plot(ax=Figure()).texts]
+
+
+def test_a_dot_leaves_out_each_column_of_the_subgroups(data):
+    columns = data[["t", "y", "x", "g", "event"]]
+    assert "Dropped" not in str(psf.ate("t ~ . - y", "y ~ t", columns, by=columns.columns[-2:], estimators="ipw"))

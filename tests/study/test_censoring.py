@@ -101,7 +101,14 @@ def test_a_year_of_entry_that_bears_on_the_risk_needs_the_outcome_model(censorin
 
 def test_censoring_on_a_covariate_of_the_outcome_formula_alone_is_marked():
     table = by_estimator(psf.ate("a ~ 1", "Surv(time, status) ~ a + x", trial(), times=5))
-    assert table["marked"]["ipw"] and not table["marked"]["aipw"] and "outcome formula's" in table["note"]["ipw"]
+    assert table["marked"]["ipw"] and not table["marked"]["aipw"] and "of the outcome model" in table["note"]["ipw"]
+    call = partial(psf.ate, "a ~ 1", "Surv(time, status) ~ a + x", trial(), times=5, estimators="ipw")
+    assert call(censoring="~ a")["ipw"]["marked"] and not call(censoring="~ a * x")["ipw"]["marked"]
+
+
+def test_a_model_of_censoring_with_no_terms_changes_nothing():
+    call = partial(in_trial, trial(2000), estimators="ipw")
+    assert_same(numbers(call(censoring="~ 1"))[:, 0], numbers(call())[:, 0], 1e-3)
 
 
 def test_selective_dropout_among_rows_of_no_weight_is_not_marked():

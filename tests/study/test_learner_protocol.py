@@ -8,6 +8,7 @@ from helpers import assert_same, numbers, refused
 from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
@@ -32,7 +33,7 @@ def learned(data, response="y", weights="w", **roles):
         GridSearchCV(Ridge(), {"alpha": [1.0]}, cv=2),
         GridSearchCV(make_pipeline(FunctionTransformer(), Ridge()), {"ridge__alpha": [1.0]}, cv=2),
         make_pipeline(FunctionTransformer(), GridSearchCV(Ridge(), {"alpha": [1.0]}, cv=2)),
-        VotingRegressor([("only", Ridge())]),
+        VotingRegressor([("only", make_pipeline(FunctionTransformer(), Ridge()))]),
     ],
 )
 def test_weights_reach_the_model_inside(data, wrapped, routing):
@@ -44,8 +45,8 @@ def test_a_stack_with_its_default_final_estimator_gives_probabilities(data):
     stack = StackingClassifier([("only", LogisticRegression())], cv=2)
     found = learned(data, "event", score=make_pipeline(FunctionTransformer(), stack))
     assert found[0, 0] == pytest.approx(learned(data, "event", score=LogisticRegression())[0, 0], abs=found[0, 1])
-    with refused("cannot hand them to a pipeline"):
-        learned(data, score=StackingClassifier([("only", make_pipeline(LogisticRegression()))]))
+    with refused("KNeighborsClassifier has no sample_weight"):
+        learned(data, score=StackingClassifier([("only", make_pipeline(KNeighborsClassifier()))]))
 
 
 @pytest.mark.parametrize(

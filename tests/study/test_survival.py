@@ -189,7 +189,7 @@ def test_an_arm_with_no_events_has_a_risk_and_no_hazard_ratio():
         ({"outcome": "Surv(time, cause)"}, "several kinds of event"),
         ({"outcome": "Surv(time, k)", "event": 2}, "which rows were censored"),
         ({"outcome": "Surv(status, time)"}, "which rows were censored"),
-        ({"outcome": "Surv(time, status, type='interval')"}, "`Surv`"),
+        ({"outcome": "Surv(time, status, type='interval')"}, "not left or interval"),
         ({"outcome": "log(Surv(time, status))"}, "cannot be used here"),
         ({"outcome": "Surv(time, cause)", "event": 1, "times": 1, "estimators": "aipw"}, "competing risks"),
         ({"outcome": "Surv(time / 2, time, status)", "times": 1, "estimators": "aipw"}, "delayed entry"),

@@ -2,16 +2,19 @@
 
 import numpy as np
 
+from psformula.data.cleaning import Values
 from psformula.estimators.balancing import EntropyBalancing
 from psformula.estimators.base import DOSE, Remarks, Support
 from psformula.estimators.dose.curves import curve_remarks, marginal_curve
-from psformula.formula.columns import INTERCEPT
+from psformula.formula.columns import INTERCEPT, Column, Part
 from psformula.formula.expression import Expression
 from psformula.formula.syntax import RightSide
 from psformula.formula.tree import EXPOSURE
+from psformula.formula.variables import Variable
 from psformula.models.calibration import Calibration
 from psformula.models.families import POISSON
-from psformula.numerics.autodiff import Traced, exp, mean, raw, stack, total
+from psformula.models.fitting import Fit
+from psformula.numerics.autodiff import Traced, attach, exp, mean, raw, stack, total
 from psformula.study.regressors import Regressors
 from psformula.study.stage import Stage, per_study
 
@@ -27,13 +30,17 @@ class DoseEntropyBalancing(EntropyBalancing):
     """
 
     support = Support(DOSE, model="marginal", score=False, weighting="balancing")
-    citation = "Tübbicke 2022"
+    citation, is_always_thin = "Tübbicke 2022", True
 
     def obstacle(self, stage: Stage) -> str | None:
         is_wide = len(stage.study.propensity.columns) > MOST_COLUMNS
         return super().obstacle(stage) or (f"it balances at most {MOST_COLUMNS} columns" if is_wide else None)
 
     def _weights(self, stage: Stage) -> Traced:
+        regressors, fit = self._fitted(stage)
+        return exp(regressors.observed.dot(fit.coef))
+
+    def _fitted(self, stage: Stage) -> tuple[Regressors, Fit]:
         terms = RightSide(((),)) if stage.outcome is None else stage.outcome.models.exposure_terms
         regressors, of_dose, of_covariates = _constraints(stage, terms.terms)
         weights = stage.design_weights
@@ -51,9 +58,22 @@ class DoseEntropyBalancing(EntropyBalancing):
         fit = stage.fitter(of_design=True, corrected=False).fit(
             (self, terms.terms), equations, [weights, totals], lambda _: failure
         )
-        return exp(regressors.observed.dot(fit.coef))
+        return regressors, fit
+
+    def _with_leverage(self, stage: Stage) -> Stage:
+        """A stage whose derivatives are divided by √(1 - leverage), that of the regression on all the constraints.
+
+        Balancing removes from the outcome what that regression would, so the residuals are as much too small.
+        """
+        regressors = self._fitted(stage.full)[0]
+        columns, units = regressors.observed.columns(), stage.study.sampling.units
+        weights = stage.full.weights[0] * self.implied_weights(stage.full)
+        own = weights * np.einsum("pn,pn->n", columns, np.linalg.solve((columns * weights) @ columns.T, columns))
+        spare = 1 - np.bincount(units, own)[units].clip(0, 0.9)
+        return stage.full.under(attach(raw(stage.weights), (stage.weights, lambda g: g / np.sqrt(spare))))
 
     def means(self, stage: Stage) -> list[Traced]:
+        stage = self._with_leverage(stage) if stage.corrects_leverage else stage
         weights = stage.weights * self._weights(stage)
         return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal, weights))
 
@@ -66,7 +86,9 @@ def _constraints(stage: Stage, terms: tuple) -> tuple[Regressors, list[np.ndarra
     """The products of each column in the dose with each covariate's, and the two sets of columns, constant first."""
     study, encoder = stage.study, stage.study.encoder
     (dose,) = encoder.columns(RightSide(((), (Expression.of_column(EXPOSURE),))))[1:]
-    of_dose = [INTERCEPT, dose, dose.times(dose), *encoder.columns(RightSide(terms))[1:]]
+    name, doses = "square of the dose", study.exposure.values.data
+    squares = Variable(Expression.of_column(name), {name: Values(np.square(doses - doses.mean()), "number")})
+    of_dose = [INTERCEPT, dose, Column(name, name, (Part(squares, 0),)), *encoder.columns(RightSide(terms))[1:]]
     of_covariates = [INTERCEPT, *(column for column in study.propensity.kept_columns if column.parts)]
     products = [second if first is INTERCEPT else first.times(second) for first in of_dose for second in of_covariates]
     regressors = Regressors(study.bases, products)

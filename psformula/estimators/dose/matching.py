@@ -3,7 +3,7 @@
 import numpy as np
 
 from psformula.errors import PsformulaError
-from psformula.estimators.base import DOSE, Asked, OwnInference, OwnVariance, Support
+from psformula.estimators.base import DOSE, Asked, Basis, OwnInference, OwnVariance, Remarks, Support
 from psformula.estimators.dose.strata import confounding_left
 from psformula.estimators.matching.estimator import Matching
 from psformula.estimators.ranked import ranking
@@ -25,6 +25,12 @@ class DoseMatching(Matching, OwnVariance):
             if self == DoseMatching()
             else "its options are for binary and multi-valued exposures"
         )
+
+    def remarks(self, stage: Stage) -> Remarks:
+        if not isinstance(stage.outcome.points[0], Shift):
+            return Remarks()
+        note = Note("estimand", "It fits one straight line in the dose, for everyone.")
+        return Remarks((note,), "ATE (if constant)", Basis.SCORE_AND_EFFECT)
 
     def own_inference(self, stage: Stage, asked: Asked) -> OwnInference:
         points = stage.outcome.points
@@ -57,7 +63,7 @@ def _slope(stage: Stage, steps: np.ndarray, fitted_score: bool) -> OwnInference:
     # The two rows of a pair carry the same information; the rows of a larger set are nearly independent.
     units = np.where(counts[sets] <= 3, sets, len(counts) + np.arange(study.n))
     variance = np.sum(np.bincount(units, influence) ** 2)
-    notes = [Note("estimand", "It fits a straight line in the dose."), *confounding_left(stage, sets, "matched pairs")]
+    notes = confounding_left(stage, sets, "matched pairs")
     return OwnInference("matched_pairs", y.mean() + slope * steps, np.outer(steps, steps) * variance, notes=notes)
 
 

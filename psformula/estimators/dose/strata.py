@@ -94,7 +94,7 @@ def confounding_left(stage: Stage, groups: np.ndarray, name: str) -> list[Note]:
         return []
     text = (
         f"Within the {name}, the score still explains {min(score / dose, 1):.0%} of the dose's variance, so "
-        "this estimate remains confounded and cannot be trusted. Prefer ps_regression or g_estimation."
+        "this estimate remains confounded and cannot be trusted. Prefer ps_regression."
     )
     return [Note("mark", text, warn=True)]
 

@@ -87,6 +87,7 @@ class ScoreAdjusted(RegressionInMatchedSample):
 
     def particulars(self, stage: Stage) -> str:
         cox = "a Cox model's predictions for the target rows, less those for an arm's own, corrected that arm's result"
+        cox += ", a step of psformula's own"
         return "; ".join(filter(None, [super().particulars(stage), cox * (not stage.outcome.is_mean)]))
 
     def outcome_coefficients(self, stage: Stage) -> int:

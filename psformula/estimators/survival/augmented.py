@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from psformula.estimators.base import Remarks
+from psformula.estimators.base import Basis, Remarks
 from psformula.estimators.doubly_robust import AIPW
 from psformula.estimators.survival.grid import Grid
 from psformula.estimators.survival.standardised import predicted_loss
@@ -31,6 +31,10 @@ class CensoredAIPW(AIPW):
 
     def left_out_of_the_default(self, stage: Stage) -> str | None:
         return None if stage.outcome.horizons else "its curve need not be monotone; name it, or give `times`"
+
+    def basis(self, stage: Stage) -> str:
+        usual = super().basis(stage)
+        return Basis.EITHER_IF_CENSORED if usual == Basis.EITHER and stage.outcome.dropouts.any() else usual
 
     def models_censoring(self, stage: Stage) -> bool:
         return True

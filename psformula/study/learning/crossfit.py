@@ -9,7 +9,7 @@ import numpy as np
 from psformula.errors import PsformulaError
 from psformula.parallel import run_tasks
 from psformula.study.learning.options import name_of
-from psformula.study.learning.protocol import seeded, weights_keyword
+from psformula.study.learning.protocol import seeded, weighted
 
 
 class Task(NamedTuple):
@@ -82,7 +82,8 @@ def fitted(learner: Any, task: Task, rows: np.ndarray) -> Callable[[np.ndarray],
     if not np.ptp(y):  # As in an arm with no events.
         return lambda x: np.tile(np.eye(task.classes)[y[0]] if task.classes else y[0], (len(x), 1))
     learner = seeded(learner, task.seed)
-    learner.fit(task.x[rows], y, **({} if weights is None else {weights_keyword(learner, task.role): weights}))
+    arguments = {} if weights is None else weighted(learner, weights, task.role)
+    learner.fit(task.x[rows], y, **arguments)
     if not task.classes and hasattr(learner, "classes_"):
         raise PsformulaError(
             f"The learner for the {task.role} is a classifier that gives no probabilities.",

@@ -36,26 +36,32 @@ def seeded(learner: Any, seed: int) -> Any:
     return learner
 
 
-def weights_keyword(learner: Any, role: str) -> str:
-    """The name under which its ``fit`` passes sampling weights to whatever predicts, without metadata routing."""
+def weighted(learner: Any, weights: Any, role: str) -> dict[str, Any]:
+    """The arguments with which to fit this copy under sampling `weights`, without metadata routing. It is changed."""
+    from sklearn.pipeline import Pipeline
+
+    from psformula.study.learning.pipeline import WeightedPipeline
+
+    step = f"{learner.steps[-1][0]}__" if hasattr(learner, "steps") and type(learner) is not Pipeline else ""
+    for part in list(_predictors(learner, role)):
+        if type(part) is Pipeline:
+            part.__class__ = WeightedPipeline
+    return {f"{step}sample_weight": weights}
+
+
+def _predictors(learner: Any, role: str) -> Iterator[Any]:
+    """The learner, and each one inside it that it hands its weights to. It refuses one that cannot take them."""
     from sklearn.utils.validation import has_fit_parameter
 
-    if hasattr(learner, "steps"):
-        step, last = learner.steps[-1]
-        return f"{step}__{weights_keyword(last, role)}"
-    members = [own for _, own in getattr(learner, "estimators", ()) if own != "drop"]
-    members += filter(None, [getattr(learner, "final_estimator", None)])
-    inner = next(
-        (own for name in ("estimator", "regressor") if (own := getattr(learner, name, None)) is not None), None
-    )
-    takes_them = has_fit_parameter(learner, "sample_weight")
-    if inner is not None and not takes_them:  # A search hands on whatever it is given.
-        return weights_keyword(inner, role)
-    members += [inner] * (inner is not None)
-    if (takes_them or members) and all(weights_keyword(own, role) == "sample_weight" for own in members):
-        return "sample_weight"
-    raise PsformulaError(
-        f"The learner for the {role} cannot take sampling weights.",
-        f"{type(learner).__name__} {'cannot hand them to a pipeline' if members else 'has no sample_weight'}.",
-        "Put it inside the pipeline instead." if members else 'Choose one that has, or "auto".',
-    )
+    inside = [own for _, own in [*getattr(learner, "steps", ())[-1:], *getattr(learner, "estimators", ())]]
+    inside += [getattr(learner, name, None) for name in ("estimator", "regressor", "final_estimator")]
+    inside = [own for own in inside if hasattr(own, "fit")]
+    if not inside and not has_fit_parameter(learner, "sample_weight"):
+        raise PsformulaError(
+            f"The learner for the {role} cannot take sampling weights.",
+            f"The fit of {type(learner).__name__} has no sample_weight.",
+            'Choose one that has, or "auto".',
+        )
+    yield learner
+    for own in inside:
+        yield from _predictors(own, role)

@@ -76,6 +76,13 @@ class TimeToEvent(Outcome):
         """Which rows' censoring a model of censoring describes. What comes after the last time that counts cannot."""
         raise NotImplementedError
 
+    @property
+    def _weights_over_time(self) -> str:
+        return (self.formula.censoring is not None) * (
+            " Each weight changed over time, by the stabilised inverse probability of remaining uncensored (Robins "
+            "and Finkelstein 2000)."
+        )
+
     def _taken(self, rows: np.ndarray) -> Self:
         return replace(self, y=self.y[:, rows], follow_up=self.follow_up.take(rows))
 
@@ -120,12 +127,9 @@ class HazardRatio(TimeToEvent):
     @property
     def weighted_prose(self) -> str:
         entry = ", with delayed entry" * self.has_delayed_entry
-        text = (
-            f"Hazard ratios come from a weighted Cox regression on the exposure, with Efron's method for ties{entry}."
-        )
-        return text + (self.formula.censoring is not None) * (
-            " Each weight changed over time, by the stabilised inverse probability of remaining uncensored (Robins "
-            "and Finkelstein 2000)."
+        return (
+            "Hazard ratios come from a Cox regression on the exposure, under any weights of the estimator, with "
+            f"Efron's method for ties{entry}.{self._weights_over_time}"
         )
 
     @property
@@ -149,6 +153,8 @@ class Risk(TimeToEvent):
 
     horizons: tuple[float, ...]
     time: float = np.nan
+    #: Where data are imputed, the times of a whole curve that all the completed data sets choose among.
+    shared_times: tuple[float, ...] = ()
     #: On a study, the outcome is at the last time, and these are at the others.
     earlier: Sequence["Risk"] = field(init=False, repr=False, default=())
 
@@ -185,10 +191,9 @@ class Risk(TimeToEvent):
 
     @property
     def weighted_prose(self) -> str:
-        if self.formula.censoring is not None:
-            return "Weights were multiplied by the inverse probability of remaining uncensored."
         curves = "Aalen-Johansen" if self.follow_up.competes else "Kaplan-Meier"
-        return f"Weighted curves are {curves} estimates{', with delayed entry' * self.has_delayed_entry}."
+        entry = ", with delayed entry" * self.has_delayed_entry
+        return f"Weighted curves are {curves} estimates{entry}.{self._weights_over_time}"
 
     def observed(self, rows: slice | np.ndarray, weights: np.ndarray) -> dict[str, float]:
         stop, status = self.follow_up.stop[rows], self.follow_up.status[rows]
@@ -218,8 +223,11 @@ class Risk(TimeToEvent):
     def on(self, study: Study) -> Self:
         outcome = super().on(study)
         if not outcome.horizons:
+            if study.rows.table.incomplete is not None:
+                outcome.shared_times = self._curve_times([slice(None)])
             return outcome._at(outcome._curve_times(study.exposure.arms))
-        for level, arm in enumerate(study.exposure.arms):
+        shortest_first = sorted(enumerate(study.exposure.arms), key=lambda arm: outcome.follow_up.known_until(arm[1]))
+        for level, arm in shortest_first:
             outcome.require_followed(arm, study.exposure.describe(level), outcome.horizons)
         return outcome._at(outcome.horizons)
 
@@ -244,6 +252,8 @@ class Risk(TimeToEvent):
         follow_up = self.follow_up
         first = -np.inf if follow_up.start is None else max(follow_up.start[arm].min() for arm in arms)
         last = min(follow_up.stop[arm].max() for arm in arms)
+        if shared := tuple(time for time in self.shared_times if first < time <= last):
+            return shared
         times = np.unique(follow_up.stop[follow_up.status == EVENT])
         times = np.append(times[(max(first, 0) < times) & (times < last)], last)
         return tuple(times[np.unique(np.linspace(0, len(times) - 1, CURVE_TIMES).round().astype(int))].tolist())

@@ -19,9 +19,9 @@ from psformula.study.outcome_models import OutcomeModels
 from psformula.study.prediction import FittedRegression
 from psformula.study.stage import Stage, per_outcome
 from psformula.study.survival.follow_up import Failure
-from psformula.study.survival.hazards import Baseline, Hazards, inverse_survival
+from psformula.study.survival.hazards import Baseline, Hazards
 from psformula.study.survival.status import CENSORED, EVENT
-from psformula.study.survival.steps import Steps, weighted_for_dropout
+from psformula.study.survival.steps import Steps, censoring_weights_at, weighted_for_dropout
 
 FEW_AT_RISK = 5
 #: Nobody stands in for a dropout whose chance of staying was under the first. Past the second, a share, that matters.
@@ -110,14 +110,16 @@ class SurvivalStage(Stage):
 
     @property
     def censoring_weights(self) -> np.ndarray | float:
-        """1 over the chance of not having dropped out, as each row leaves or reaches the horizon. A dropout has 0."""
+        """Each row's stabilised weight for dropout, as it leaves or reaches the horizon."""
         if self.outcome.formula.censoring is None:
             return 1.0
-        model, stop = self.dropout_models()[0], self.follow_up.stop
+        stop, rows = self.follow_up.stop, np.arange(self.study.n)
         last = self.outcome.time if self.outcome.has_averages else stop[self.follow_up.status == EVENT].max()
-        arms = enumerate(self.study.exposure.arms)
-        reached = np.hstack([model.baseline(level).before(np.minimum(stop[arm], last)) for level, arm in arms])
-        return inverse_survival(model.relative * reached)[0] * ~(self.dropouts & (stop < last))
+        by_arm = (
+            censoring_weights_at(self, level, self.dropout_models(), rows[arm], np.minimum(stop[arm], last))
+            for level, arm in enumerate(self.study.exposure.arms)
+        )
+        return np.hstack(list(by_arm))[0]
 
     def censoring_weighted_means(self, weights: Traced, dropout: list[Hazards]) -> list[Traced]:
         """Each arm's measure, with the `weights` divided by the chance of staying under the `dropout` models."""

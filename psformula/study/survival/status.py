@@ -117,7 +117,8 @@ def _censoring_levels(
         f"Found {listing(levels)}.",
         f"Name the event, as in event={levels[-1]!r}."
         if len(levels) == 2
-        else "Code censoring as 0, or make it the first level of a Categorical, and name the event with event=.",
+        else "If that is the time, write Surv(time, status). " * (len(levels) > 5)
+        + "Code censoring as 0, or make it the first level of a Categorical, and name the event with event=.",
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from psformula.formula.tree import EXPOSURE
 from psformula.models.cox import baseline_jumps
 from psformula.numerics.autodiff import Traced, concatenate, exp, gather, group_totals, raw, row_by_row
 from psformula.study.survival.follow_up import FollowUp
@@ -39,6 +40,20 @@ class Steps:
         return group_totals(at_events, self.of_events, len(self.ends)) / np.bincount(self.of_events)
 
 
+def _without_covariates(stage: Any, level: int) -> Baseline:
+    """The hazard of dropout in one arm, or in all together if its model does not tell them apart."""
+    by_arm = EXPOSURE in stage.outcome.models.of_censoring.formula.terms.inputs
+    rows = stage.study.exposure.arms[level] if by_arm else slice(0, stage.study.n)
+    sets, weights = stage.follow_up.dropout_sets(rows, stage.dropouts), stage.weights[:, rows]
+    return Baseline.of(sets.times, baseline_jumps(sets, weights, 0 * raw(weights)))
+
+
+def censoring_weights_at(stage: Any, level: int, dropout: list[Hazards], rows: np.ndarray, times: np.ndarray) -> Traced:
+    """K(t | arm) / K(t | covariates), for some `rows` of one arm, each at its own time."""
+    hazard = sum(gather(model.relative, rows) * model.baseline(level).before(times) for model in dropout)
+    return inverse_survival(hazard) * exp(-_without_covariates(stage, level).before(times))
+
+
 def weighted_for_dropout(
     stage: Any, level: int, weights: Traced, dropout: list[Hazards], steps: Steps
 ) -> tuple[FollowUp, Traced]:
@@ -48,9 +63,7 @@ def weighted_for_dropout(
     weight as it leaves. All who outlast a step are alike to a curve, so one more row holds their total weight there.
     """
     arm, numbers = stage.study.exposure.arms[level], np.arange(len(steps.ends))
-    own, case_weights = stage.follow_up.take(arm), stage.weights[:, arm]
-    sets = stage.follow_up.dropout_sets(arm, stage.dropouts)
-    without_covariates = Baseline.of(sets.times, baseline_jumps(sets, case_weights, 0 * raw(case_weights)))
+    own, without_covariates = stage.follow_up.take(arm), _without_covariates(stage, level)
     baselines = [steps.means(model.baseline(level).before(steps.event_times)) for model in dropout]
     relatives = [model.relative[:, arm] for model in dropout]
     last_step = np.searchsorted(steps.ends, own.stop)
@@ -65,8 +78,7 @@ def weighted_for_dropout(
 
     leavers = np.flatnonzero(last_step < len(numbers))
     stop, rows = own.stop[leavers], arm.start + leavers
-    hazard = sum(gather(model.relative, rows) * model.baseline(level).before(stop) for model in dropout)
-    leaving = gather(weights, rows) * inverse_survival(hazard) * exp(-without_covariates.before(stop))
+    leaving = gather(weights, rows) * censoring_weights_at(stage, level, dropout, rows, stop)
     in_steps = FollowUp(
         np.append(steps.starts[last_step[leavers]], steps.starts),
         np.append(stop, steps.ends),
