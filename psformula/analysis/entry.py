@@ -147,7 +147,12 @@ def pool(analyses: list[Analysis]) -> Analysis:
     notes = pooled_notes(analysis.plan.notes for analysis in analyses)
     if len({analysis.n for analysis in analyses}) > 1:
         low, high = min(sizes := [analysis.n for analysis in analyses]), max(sizes)
-        notes.append(Note("rows", f"The data sets keep {low:,} to {high:,} rows; counts are those of the first."))
+        notes.append(
+            Note(
+                "rows",
+                f"The data sets keep {low:,} to {high:,} rows; the rows used and dropped are those of the first.",
+            )
+        )
     parts = [_pooled_part(parts) for parts in zip(*(analysis.parts for analysis in analyses), strict=True)]
     return Analysis(replace(first.plan, notes=notes), parts, analyses)
 

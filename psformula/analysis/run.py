@@ -86,11 +86,14 @@ class Analysis:
 
     @cached_property
     def primary(self) -> str:
-        """It follows from the question, the exposure and the covariates, and never from the outcomes."""
+        """It follows from the question, the exposure and the covariates, and never from an estimate."""
         selection, parts = self.plan.selection, [part for part in self.parts if part.study is not None]
         if any(each.lacks_density for part in parts for each in part.completed or [part]):
             solved = [label for label in self.estimators if not any(part.estimates[label].failure for part in parts)]
-            selection = selection.preferring([label for label in WITHOUT_A_DENSITY if label in solved])
+            # Balancing moments is right for an outcome that is linear in the covariates, as no risk or rate is.
+            is_linear = self.plan.outcome is None or self.plan.outcome.family.linear
+            choices = WITHOUT_A_DENSITY if is_linear else ("regression", *WITHOUT_A_DENSITY)
+            selection = selection.preferring([label for label in choices if label in solved])
         return selection.primary(list(self.estimators))
 
     @property

@@ -46,10 +46,12 @@ def require_before_the_exposure(name: str, columns: Sequence[str], formulas: For
     surv = formulas.outcome and formulas.outcome.surv
     ends = [surv.stop, surv.status] if surv else [formulas.response]
     # A time or a change may be computed from a baseline value, which is then fit for subgroups.
-    later = {column for end in ends if end and set(end.columns) <= set(columns) for column in end.columns}
+    baseline = {*formulas.propensity_terms.inputs, *(surv.start.columns if surv and surv.start else ())}
+    telling = (set(end.columns) for end in ends if end)
+    later = {column for own in telling if own & baseline or own <= set(columns) for column in own - baseline}
     if isinstance(formulas, Course):
-        later |= {*formulas.names, *(column for side in formulas.scores for column in side.inputs)}
-        later -= set(formulas.scores[0].inputs)
+        by_time = [{c for side in formulas.needed_at(time) for c in side.inputs} for time in range(len(formulas.names))]
+        later |= set().union(*by_time) - by_time[0] | set(formulas.names)
     if found := [column for column in columns if column in later]:
         remedy = " If it is, add it to the first propensity formula." * isinstance(formulas, Course)
         raise PsformulaError(

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from psformula.diagnostics.screening import LEAST_OF_NEEDED, needed_size
 from psformula.errors import PsformulaError
 from psformula.estimators.base import Estimator, ImpliesWeights
 from psformula.estimators.survival.standardised import over_own_arms
 from psformula.inference.estimate import Estimate
 from psformula.inference.shift import BEYOND_CHANCE, MATERIAL, is_material, shift_beyond_chance
+from psformula.models.scores import effective_size
 from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, raw
 from psformula.numerics.stacks import ridge_solved
@@ -49,7 +51,7 @@ def mark_follow_up(at_times: Sequence[AtTime], estimators: Mapping[str, Estimato
     if stage.outcome.has_delayed_entry:
         _annotate_entry(at_times, estimators)
     elif stage.outcome.formula.censoring is not None:
-        _mark_unfollowable(at_times, estimators)
+        _mark_extreme_censoring_weights(at_times, estimators)
     for check in _checks(stage):
         labels = [label for label, estimator in estimators.items() if check.concerns(estimator, stage)]
         concerned = {label: estimators[label] for label in labels}
@@ -105,17 +107,32 @@ def _checks(stage: Any) -> list[Check]:
     return [*checks, suspicion]
 
 
-def _mark_unfollowable(at_times: Sequence[AtTime], estimators: Mapping[str, Estimator]) -> None:
+def _mark_extreme_censoring_weights(at_times: Sequence[AtTime], estimators: Mapping[str, Estimator]) -> None:
     """Mark those that divide by a chance of staying, where it is next to 0."""
-    text = (
-        "It cannot be trusted: under the model for `censoring`, some people have no chance of being followed long "
-        "enough, so nobody stands in for them. If a column such as the year of entry sets the end of follow-up, leave "
-        'it out of `censoring`, or name the dropouts, as in censoring="lost ~ ...". Or give earlier `times`.'
-    )
     for stage, estimates in at_times:
-        for label, estimator in estimators.items():
-            if estimator.models_censoring(stage) and not estimates[label].has_failed and stage.has_unfollowable_rows:
-                estimates[label].notes.append(Note("mark", text))
+        dividing = [k for k, e in estimators.items() if e.models_censoring(stage) and not estimates[k].has_failed]
+        if dividing and (reason := _extreme_weights(stage)):
+            for label in dividing:
+                estimates[label].notes.append(
+                    Note("mark", f"It cannot be trusted: under the model for `censoring`, {reason}")
+                )
+
+
+def _extreme_weights(stage: Any) -> str | None:
+    if stage.has_unfollowable_rows:
+        return (
+            "some people have no chance of being followed long enough, so nobody stands in for them. If a column such "
+            "as the year of entry sets the end of follow-up, leave it out of `censoring`, or name the dropouts, as in "
+            'censoring="lost ~ ...". Or give earlier `times`.'
+        )
+    weights, exposure = stage.full.censoring_weights, stage.study.exposure
+    for level, arm in enumerate(exposure.arms):
+        if effective_size(weights[arm]) < LEAST_OF_NEEDED * needed_size(exposure.counts[level]):
+            return (
+                f"one row has {weights[arm].max() / weights[arm].sum():.0%} of the weight where "
+                f"{exposure.describe(level)}. Look for an outlier in weights(), or give earlier `times`."
+            )
+    return None
 
 
 def _contradicted(check: Check, at_time: AtTime, estimators: Mapping[str, Any]) -> set[str]:

@@ -77,18 +77,18 @@ def _expected_size(stage: Any, number: int) -> float:
 
     A sample that lacks its heaviest rows shows a large effective size, and is the one whose interval fails.
     """
-    history, size = stage.history, effective_size(stage.weights[0])
+    history, case, size = stage.history, stage.weights[0], 1.0
     for time, (own, weights) in enumerate(weighted_visits(stage)):
         so_far = own.weights[0] * weights * history.follows(number, time - 1)[visit(stage, time).rows]
         size /= np.average(1 / own.score.probabilities[history.asked[number, time]][0], weights=so_far)
-    return size * len(history.completers) / stage.study.n
+    return size * case[history.completers].sum() / case[history.groups[number]].mean()
 
 
 def explosion(stage: Any, needed: Callable[[float], float]) -> str | None:
     """Where the weights rest on few rows, if they do: among one history's followers, or all who have the outcome."""
-    history, sampled = stage.history, effective_size(stage.study.sampling.weights[0]) / stage.study.n
+    history = stage.history
     for number, rows in enumerate(history.group_sizes):
-        if rows >= FEW_FOLLOWERS and (size := _expected_size(stage, number)) < needed(sampled * rows):
+        if rows >= FEW_FOLLOWERS and (size := _expected_size(stage, number)) < needed(rows):
             return f"the {rows:,} with {history.describe(number)} can be expected to count as {size:,.0f}"
     size, rows = effective_size(stage.followed(stage.balancing)[0]), len(history.completers)
     return f"the {rows:,} who have the outcome count as {size:,.0f}" if size < LEAST_SHARE * rows else None

@@ -138,6 +138,7 @@ def _not_normal(stage: Stage, expected: np.ndarray, residual: np.ndarray) -> lis
     clustering = np.square(stage.study.sampling.by_unit((weights * r)[None])).sum() / np.square(weights * r).sum()
     rows = effective_size(weights) / max(clustering, 1)
     instead = "ps_regression" if stage.score.linearisation is None else "entropy_balancing"
+    instead = instead if stage.outcome is None or stage.outcome.family.linear else "regression"
     for words, (size, variance, large) in departures.items():
         if abs(size) > max(large, PLAIN * np.sqrt(variance / rows)):
             text = (

@@ -61,18 +61,15 @@ def _(stage: HistoryStage, weighs: bool) -> Screen:
         for own, weights in visits
         for note in balance_note(own, weights, f"weighting, at {own.study.exposure.label}")
     ]
-    if (found := histories.explosion(stage.full, _needed)) is None:
+    if (found := histories.explosion(stage.full, needed_size)) is None:
         return Screen(tuple(notes))
     text = f"The weights explode over the times: {found}. The rows that use them cannot be trusted. See overlap()."
     mark = Mark(_untrusted("fewer times, commoner histories, or regression"), lambda estimator: estimator.uses_score)
     return Screen((Note("overlap", text, True),), (mark,))
 
 
-def _needed(rows: float) -> float:
-    """The least expected effective size: 35% of the rows, falling as 30/√rows where the normal approximation copes.
-
-    `rows` are those that the sampling weights alone leave.
-    """
+def needed_size(rows: float) -> float:
+    """The least expected effective size: 35% of the rows, falling as 30/√rows where the normal approximation copes."""
     return min(LEAST_SHARE * rows, ROOTS_OF_ROWS * np.sqrt(rows))
 
 
@@ -91,8 +88,8 @@ def _(score: DoseScore, stage: Stage, weighs: bool) -> Screen:
     case = stage.study.sampling.weights[0]
     explained = max(1 - raw(score.conditional.variance).item() / np.cov(score.doses, aweights=case, ddof=0), 0)
     # The normal model's E[w²] is (1 - R²) / sqrt(1 - 4R²), and infinite from R² = 1/4.
-    expected = effective_size(case) * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
-    if expected >= _needed(effective_size(case)):
+    expected = stage.study.n * np.sqrt(max(1 - 4 * explained, 0)) / max(1 - explained, 1e-12)
+    if expected >= needed_size(stage.study.n):
         return Screen()
     text = (
         f"Poor overlap: the covariates explain {explained:.0%} of the dose's variance. The weights have an expected "
@@ -135,7 +132,8 @@ def _dominant_weight(score: LevelScore, stage: Stage, needed: np.ndarray) -> Scr
     """Overlap can be good on the whole, while an outlier has an exposure that its score all but rules out."""
     weights, exposure = raw(stage.followed(stage.balanced_weights))[0], score.exposure
     for level, arm in enumerate(exposure.arms):
-        if (size := effective_size(weights[arm])) < LEAST_OF_NEEDED * needed[level]:
+        sampled = effective_size(stage.study.sampling.weights[0, arm]) / exposure.counts[level]
+        if (size := effective_size(weights[arm])) < LEAST_OF_NEEDED * needed[level] * sampled:
             text = (
                 f"Poor overlap: one row has {weights[arm].max() / weights[arm].sum():.0%} of the weight where "
                 f"{exposure.describe(level)}, which leaves an effective size of {size:,.0f} of "
@@ -151,21 +149,24 @@ def _divides_by_the_score(estimator: Estimator) -> bool:
 
 
 def _effective_sizes(score: LevelScore, stage: Stage, focal: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each arm's expected effective size, and what it needs, if the population is `focal`'s arm or all rows."""
+    """Each arm's expected effective size, and what it needs, if the population is `focal`'s arm or all rows.
+
+    Sampling weights say what the population is like. How uneven they are is no matter of overlap.
+    """
     counts, chances = score.exposure.counts, [raw(p)[0] for p in score.probabilities]
-    tilted = stage.study.sampling.weights[0] * (1 if focal is None else chances[focal])
+    case = observed = stage.study.sampling.weights[0]
+    tilt = np.ones(stage.study.n) if focal is None else chances[focal]
     if stage.outcome is not None and stage.outcome.seen is not None:
         seen, fitted = stage.outcome.seen[0], stage.observation.fit.coef
-        counts = np.add.reduceat(seen, score.exposure.bounds[:-1])
+        counts, observed = np.add.reduceat(seen, score.exposure.bounds[:-1]), case * seen
         model = stage.outcome.models.of_censoring.implied
         views = (model.at(level) if model.by_level else model.observed for level in range(len(chances)))
         chances = [
             chance * LOGIT.inverse(view.times(raw(fitted))[0]) for chance, view in zip(chances, views, strict=True)
         ]
-    squares, population = tilted * tilted, stage.study.n if focal is None else counts[focal]
-    expected = np.array([tilted.sum() ** 2 / (squares / chance).sum() for chance in chances])
-    sampled = effective_size(stage.study.sampling.weights[0]) / stage.study.n
-    return expected, np.array([_needed(sampled * min(rows, population)) for rows in counts])
+    in_population = np.array([(case @ tilt) ** 2 / (case @ (tilt**2 / chance)) for chance in chances])
+    expected = in_population * counts / np.add.reduceat(observed, score.exposure.bounds[:-1])
+    return expected, np.array([needed_size(rows if focal is None else min(rows, counts[focal])) for rows in counts])
 
 
 def balance_note(stage: Stage, balancing: np.ndarray, method: str, first_try: str = "") -> list[Note]:

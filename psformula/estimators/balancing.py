@@ -41,7 +41,7 @@ class ExactBalance(ImpliesWeights):
         return PsformulaError(
             f"Exact balance has no solution for {self.name}.",
             finding,
-            'Balance fewer terms, merge rare categories, or choose estimand="ATO".',
+            'Balance fewer terms, or merge rare categories. Of the estimands, "ATO" is the easiest to balance.',
         )
 
 

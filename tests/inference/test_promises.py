@@ -170,3 +170,29 @@ def test_with_shared_clusters_heterogeneity_is_hotellings_test():
         "t ~ x", "y ~ t", data, by="g", cluster="site", estimators="ipw", inference="sandwich"
     ).heterogeneity()
     assert test["p_value"].item() == pytest.approx(stats.f.sf(test["statistic"].item() * 10 / 22, 2, 10))
+
+
+@pytest.mark.parametrize(("slope", "is_poor"), [(0, False), (2, True)])
+@pytest.mark.parametrize("estimand", ["ATE", "ATT"])
+def test_oversampling_an_arm_neither_makes_nor_hides_poor_overlap(slope, is_poor, estimand):
+    data = cohort(3000).assign(t=lambda d: np.random.default_rng(0).random(3000) < expit(slope * d["x"]))
+    result = psf.ate("t ~ x", "y ~ t", data.assign(w=np.where(data["t"], 1, 8)), weights="w", estimand=estimand)
+    assert result["aipw"]["marked"] == is_poor
+
+
+def test_the_primary_row_of_a_skewed_dose_suits_the_outcome_formula():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(-2, 2, 20_000)})
+    data["dose"] = 0.2 * data["x"] + np.exp(0.3 * data["x"]) * rng.normal(size=20_000)
+    data["y"] = rng.normal(data["dose"] * (1 + data["x"]) + data["x"] ** 2)
+    data["bent"], data["count"] = (
+        data["y"] - data["dose"] * data["x"],
+        rng.poisson(np.exp(0.2 * data["dose"] + data["x"])),
+    )
+    for outcome, options, truth, primary in (
+        ("bent ~ dose + x + I(x^2)", {}, 1, "entropy_balancing"),
+        ("y ~ (dose + I(dose^2)) * x + I(x^2)", {}, 1 + data["x"].mean(), "g_estimation"),
+        ("count ~ dose", {"family": "poisson", "scale": "ratio"}, np.exp(0.2), "regression"),
+    ):
+        result = psf.ate("dose ~ x", outcome, data, **options)
+        assert result.primary == primary and errors_from(truth, result, bool(options))[primary] < 3

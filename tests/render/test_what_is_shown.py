@@ -174,6 +174,7 @@ def test_a_list_of_columns_gives_their_combinations(data):
         (lambda d: psf.ate("t ~ x", "y ~ t", d, by="I(y > 3)"), "reads y, which the exposure"),
         (lambda d: psf.ate("t ~ x", "Surv(time, status) ~ t", d, by=["g", "status"]), "reads status"),
         (lambda d: psf.ate(["t ~ x", "event ~ t + v"], "y ~ t * event", d, by="I(v > 0)"), "reads v.*first propensity"),
+        (lambda d: psf.ate("t ~ x", "I(y - x) ~ t", d, by="I(y > x + 4)"), "reads y, which"),
         (lambda d: psf.ate("t ~ x", "y ~ t", d, by="v"), r"cut\("),
         (lambda d: psf.ate("t ~ x", "y ~ t", d.head(80), by="v"), r"cut\("),
         (lambda d: psf.ate("t ~ x", 'Surv(time, status, type="left") ~ t', d), "interval censoring"),

@@ -230,3 +230,10 @@ def test_a_cox_model_in_a_balanced_match_is_unmarked_and_says_what_it_assumes():
 def test_a_late_horizon_that_some_cannot_reach_marks_the_users_model_of_censoring():
     result = in_trial(recruited_over_years(5000), "a ~ x + year", times=6, censoring="~ a + year", estimators="ipw")
     assert "no chance of being followed" in result.tidy()["note"].item()
+
+
+@pytest.mark.parametrize("options", [{"times": 5}, {}])
+def test_one_dominant_weight_for_censoring_is_marked(options):
+    data = trial(3000)
+    data.loc[0, ["x", "a", "time", "status", "lost"]] = [3.6, 1, 4.5, 1, False]
+    assert "one row has" in in_trial(data, censoring="~ a * x", estimators="ipw", **options)["ipw"]["note"]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from psformula.data.cleaning import Values
+from psformula.errors import PsformulaError
 from psformula.estimators.balancing import EntropyBalancing
 from psformula.estimators.base import DOSE, Remarks, Support
 from psformula.estimators.dose.curves import curve_remarks, marginal_curve
@@ -14,6 +15,7 @@ from psformula.formula.variables import Variable
 from psformula.models.calibration import Calibration
 from psformula.models.families import POISSON
 from psformula.models.fitting import Fit
+from psformula.notes import Note
 from psformula.numerics.autodiff import Traced, attach, exp, mean, raw, stack, total
 from psformula.study.regressors import Regressors
 from psformula.study.stage import Stage, per_study
@@ -33,6 +35,9 @@ class DoseEntropyBalancing(EntropyBalancing):
     citation, is_always_thin = "Tübbicke 2022", True
 
     def obstacle(self, stage: Stage) -> str | None:
+        models = stage.outcome and stage.outcome.models
+        if models and not (models.is_bare or models.is_straight_in_the_exposure or models.written.effect_is_constant):
+            return "its weights do not allow for a curve that differs with the covariates"
         is_wide = len(stage.study.propensity.columns) > MOST_COLUMNS
         return super().obstacle(stage) or (f"it balances at most {MOST_COLUMNS} columns" if is_wide else None)
 
@@ -42,7 +47,9 @@ class DoseEntropyBalancing(EntropyBalancing):
 
     def _fitted(self, stage: Stage) -> tuple[Regressors, Fit]:
         terms = RightSide(((),)) if stage.outcome is None else stage.outcome.models.exposure_terms
-        regressors, of_dose, of_covariates = _constraints(stage, terms.terms)
+        written = () if stage.outcome is None else stage.outcome.formula.terms.terms
+        covariates = tuple(term for term in written if not any(EXPOSURE in part.inputs for part in term))
+        regressors, of_dose, of_covariates = _constraints(stage, terms.terms, covariates)
         weights = stage.design_weights
         dose_means, covariate_means = (
             [mean(weights, column) for column in columns] for columns in (of_dose, of_covariates)
@@ -56,7 +63,7 @@ class DoseEntropyBalancing(EntropyBalancing):
         )
         failure = self._no_solution("No positive weights leave the dose uncorrelated with the covariates.")
         fit = stage.fitter(of_design=True, corrected=False).fit(
-            (self, terms.terms), equations, [weights, totals], lambda _: failure
+            (self, terms.terms, covariates), equations, [weights, totals], lambda _: failure
         )
         return regressors, fit
 
@@ -78,11 +85,23 @@ class DoseEntropyBalancing(EntropyBalancing):
         return marginal_curve(stage, stage.regress(self, stage.outcome.models.marginal, weights))
 
     def remarks(self, stage: Stage) -> Remarks:
-        return curve_remarks(stage)
+        remarks, same = (
+            curve_remarks(stage),
+            Note("estimand", "It takes the curve's shape to be the same for everyone."),
+        )
+        return remarks._replace(
+            notes=(*remarks.notes, *[same] * (not stage.outcome.models.is_straight_in_the_exposure))
+        )
+
+    def _no_solution(self, finding: str) -> PsformulaError:
+        problem = super()._no_solution(finding).args[0]
+        return PsformulaError(problem, finding, "Balance fewer terms, merge rare categories, or report ps_regression.")
 
 
 @per_study
-def _constraints(stage: Stage, terms: tuple) -> tuple[Regressors, list[np.ndarray], list[np.ndarray]]:
+def _constraints(
+    stage: Stage, terms: tuple, covariates: tuple
+) -> tuple[Regressors, list[np.ndarray], list[np.ndarray]]:
     """The products of each column in the dose with each covariate's, and the two sets of columns, constant first."""
     study, encoder = stage.study, stage.study.encoder
     (dose,) = encoder.columns(RightSide(((), (Expression.of_column(EXPOSURE),))))[1:]
@@ -90,6 +109,9 @@ def _constraints(stage: Stage, terms: tuple) -> tuple[Regressors, list[np.ndarra
     squares = Variable(Expression.of_column(name), {name: Values(np.square(doses - doses.mean()), "number")})
     of_dose = [INTERCEPT, dose, Column(name, name, (Part(squares, 0),)), *encoder.columns(RightSide(terms))[1:]]
     of_covariates = [INTERCEPT, *(column for column in study.propensity.kept_columns if column.parts)]
+    of_covariates = list(
+        dict.fromkeys([*of_covariates, *(c for c in encoder.columns(RightSide(covariates)) if c.parts)])
+    )
     products = [second if first is INTERCEPT else first.times(second) for first in of_dose for second in of_covariates]
     regressors = Regressors(study.bases, products)
     regressors.require_room("balancing")
